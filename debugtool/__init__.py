@@ -1,0 +1,1 @@
+"""dbgrun: merged Python and C++ backtraces for distributed jobs."""

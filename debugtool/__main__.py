@@ -1,0 +1,3 @@
+from debugtool.cli.main import main
+
+main()

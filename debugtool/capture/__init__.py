@@ -1,0 +1,1 @@
+"""Reading live processes: registers, stack bytes, Python frames and /proc."""

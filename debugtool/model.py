@@ -1,0 +1,294 @@
+"""What dbgrun knows about a run. Capture fills it, analysis adds to it, and every report is a view of it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Final, Literal, overload
+
+from msgspec import Struct, field
+
+FORMAT: Final = 1
+
+Merge = Literal["exact", "approximate", "unmerged"]
+Confidence = Literal["certain", "likely", "unknown"]
+VerdictKind = Literal["ok", "exception", "crash", "hang", "killed", "exit"]
+Role = Literal["rank", "worker", "launcher", "scheduler", "server", "main", "child"]
+Trigger = Literal["exit", "failure", "hang", "suspicion", "timeout", "signal", "attach", "core", "logs"]
+WaitKind = Literal[
+    "collective", "send", "receive", "rendezvous", "finalize", "device",
+    "lock", "queue", "join", "gil", "io", "input", "sleep", "poll", "idle",
+]  # fmt: skip
+
+
+class Frame(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """One call. What is not known is None, never a guess."""
+
+    kind: Literal["python", "native"]
+    function: str | None
+    file: str | None
+    line: int | None
+    library: str | None
+    # The address as the library's own symbols count it, so it is the same in every process.
+    offset: int | None = None
+    source: str | None = None
+    arguments: tuple[tuple[str, str], ...] = ()
+    locals: tuple[tuple[str, str], ...] = ()
+    inlined: bool = False
+    # Outside the standard library, installed packages and system folders.
+    user: bool = False
+    # Recursion: this frame and the `span - 1` after it stand `repeat` times in a row.
+    repeat: int = 1
+    span: int = 1
+
+
+class Frames(Sequence[Frame]):
+    """A stack, innermost frame first. It has its own type so that the store can write equal stacks once."""
+
+    __slots__ = ("_frames", "_hash")
+
+    def __init__(self, frames: Iterable[Frame] = ()) -> None:
+        self._frames = tuple(frames)
+        self._hash = hash(self._frames)
+
+    @overload
+    def __getitem__(self, index: int) -> Frame: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Frame]: ...
+    def __getitem__(self, index: int | slice) -> Frame | Sequence[Frame]:
+        return self._frames[index]
+
+    def __iter__(self) -> Iterator[Frame]:
+        return iter(self._frames)
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Frames) and self._frames == other._frames)
+
+    def __repr__(self) -> str:
+        return f"Frames({list(self._frames)!r})"
+
+
+class Wait(Struct, frozen=True):
+    """The blocking call that a thread is in, under the name that its user knows, such as `all_reduce`."""
+
+    kind: WaitKind
+    call: str
+
+
+class Thread(Struct, omit_defaults=True):
+    """A thread's stack at one moment. Unmerged, it holds the native frames and then the Python ones."""
+
+    tid: int | None
+    name: str | None
+    merge: Merge
+    frames: Frames
+    # Why the stack is cut short or not merged exactly.
+    note: str | None = None
+    gil: Literal["holds", "waits"] | None = None
+    wait: Wait | None = None
+    # Over several samples: never woke; woke or ran but stayed on its line; changed line or did I/O.
+    motion: Literal["stuck", "spinning", "moving"] | None = None
+    # The system call that it sleeps in, and the file that the call is about.
+    syscall: str | None = None
+    syscall_file: str | None = None
+    # Seconds until its sleep ends by itself.
+    sleep_left: float | None = None
+    # The loop around its innermost own line: one that only waits for a condition, or one that counts to an end.
+    loop: Literal["polling", "bounded"] | None = None
+    # The thread that it joins, or that owns the mutex it wants.
+    blocked_by: int | None = None
+
+
+class Throw(Struct, omit_defaults=True):
+    """A C++ exception: where it was thrown and, if it was stored and thrown again, where that happened."""
+
+    type: str
+    message: str | None
+    thrown: Thread | None
+    rethrown: Thread | None = None
+
+
+class PythonException(Struct, omit_defaults=True):
+    type: str
+    message: str
+    frames: Frames
+    # How it led to the exception before it in the list: `raise ... from`, raised while handling, or in a group.
+    relation: Literal["cause", "context", "member"] | None = None
+    # The C++ exception that Python turned into this one.
+    throw: Throw | None = None
+
+
+class Failure(Struct, omit_defaults=True):
+    """How one process went wrong."""
+
+    kind: Literal["exception", "crash", "killed", "exit"]
+    time: float
+    signal: str | None = None
+    # The fault address explained, who sent the signal, or the evidence of an out-of-memory kill.
+    detail: str | None = None
+    # The thread that took the signal or called exit.
+    thread: Thread | None = None
+    # The last exception first, then what led to it.
+    exceptions: list[PythonException] = []
+    # A C++ exception that no handler took: `terminate called`.
+    throw: Throw | None = None
+    # The program caught the exception or signal, and then exited with a failure.
+    handled: bool = False
+    # Only an answer to another process's failure: a lost peer, a dead child, a launcher's clean-up.
+    consequence: bool = False
+    recovered: bool = False
+    injected: bool = False
+
+
+class CaughtThrows(Struct):
+    """C++ exceptions from one place that the program handled."""
+
+    type: str
+    site: Frame | None
+    count: int
+
+
+class Memory(Struct):
+    """Resident memory in bytes, at the start and the end of the last `seconds` in which it was sampled."""
+
+    first: int
+    last: int
+    seconds: float
+
+
+class Collective(Struct, omit_defaults=True):
+    """The oldest unfinished collective of one process group, or its last one if all have finished."""
+
+    group: str
+    sequence: int
+    operation: str
+    finished: bool
+    sizes: list[list[int]] = []
+    members: list[int] = []
+
+
+class LogExcerpt(Struct, omit_defaults=True):
+    """Lines of a log that belong beside a process's backtrace."""
+
+    source: str
+    path: str
+    lines: list[str]
+    meaning: str | None = None
+    advice: str | None = None
+    # What the lines say of this process: it failed by itself, or because of another.
+    stance: Literal["cause", "victim"] | None = None
+    waits_for: list[int] = []
+    time: float | None = None
+
+
+class Process(Struct, omit_defaults=True):
+    host: str
+    pid: int
+    rank: int | None
+    role: Role
+    threads: list[Thread]
+    parent: int | None = None
+    # For a worker: the rank that it works for.
+    worker_of: int | None = None
+    world_size: int | None = None
+    # How many ranks the launcher said that it starts, where the program asked for another number.
+    launched_size: int | None = None
+    command: list[str] = []
+    started: float | None = None
+    ended: float | None = None
+    # As a shell reports it: 128 + N for signal N.
+    status: int | None = None
+    # When `threads` was taken. For a process killed without warning, this is where it was last seen.
+    captured: float | None = None
+    failure: Failure | None = None
+    # Exceptions that ended a thread other than the main one.
+    thread_exceptions: list[PythonException] = []
+    caught: list[CaughtThrows] = []
+    memory: Memory | None = None
+    collectives: list[Collective] = []
+    logs: list[LogExcerpt] = []
+    # Made by fork without exec, so it holds copies of its parent's locks.
+    forked: bool = False
+    # What could not be captured, and why.
+    notes: list[str] = []
+
+    @property
+    def key(self) -> "ProcessKey":
+        return ProcessKey(self.host, self.pid)
+
+    @property
+    def main_thread(self) -> Thread | None:
+        return next((thread for thread in self.threads if thread.tid == self.pid), None)
+
+
+class ProcessKey(Struct, frozen=True, order=True):
+    host: str
+    pid: int
+
+
+class WaitEdge(Struct):
+    """Every waiter is held up in `call` by the processes in `targets`."""
+
+    waiters: list[ProcessKey]
+    targets: list[ProcessKey]
+    call: str
+
+
+class Verdict(Struct, omit_defaults=True):
+    kind: VerdictKind
+    ranks: list[int]
+    confidence: Confidence
+    # The opening sentences of the report, one to a line.
+    summary: str
+    # The processes whose backtraces come first, the most telling one at the front.
+    culprits: list[ProcessKey] = []
+    # For a hang, which kind: see docs/reading-a-report.md.
+    pattern: str | None = None
+    evidence: list[str] = []
+    waits: list[WaitEdge] = []
+    recovered: bool = False
+    signature: str | None = None
+
+
+class Injection(Struct, omit_defaults=True):
+    spec: str
+    fired: bool
+    process: ProcessKey | None = None
+    time: float | None = None
+    recovered: bool | None = None
+
+
+class Host(Struct, omit_defaults=True):
+    name: str
+    # Its user's name and home folder, kept so that a report made elsewhere can still mask them.
+    user: str | None = None
+    home: str | None = None
+    # A bound, in seconds, on how far its clock is from the other hosts'. None where nobody measured it.
+    clock_error: float | None = None
+    # Why nothing came from it.
+    problem: str | None = None
+
+
+class Run(Struct, kw_only=True):
+    format: int = FORMAT
+    verdict: Verdict = field(default_factory=lambda: Verdict("ok", [], "unknown", ""))
+    # What made dbgrun take the stacks.
+    trigger: Trigger
+    command: list[str] = []
+    started: float
+    ended: float | None = None
+    # The command's own exit status; None while it runs, or if dbgrun ended it.
+    status: int | None = None
+    # For a hang or a suspicion: for how many seconds nothing had moved.
+    stalled: float | None = None
+    # The signal from outside that ended the job.
+    signal: str | None = None
+    hosts: list[Host] = []
+    versions: dict[str, str] = {}
+    environment: dict[str, str] = {}
+    processes: list[Process] = []
+    injections: list[Injection] = []
+    notes: list[str] = []

@@ -1,0 +1,1 @@
+"""From registers and stack bytes to named frames."""
