@@ -1,0 +1,117 @@
+"""The names by which reports call functions, places, ranks and processes."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from debugtool.model import Frame, Process
+
+_NOISE = re.compile(r" ?\[(?:clone |abi:)[^\[\]]*\]|\(anonymous namespace\)::|^(?:non-virtual|virtual) thunk to ")
+_SYMBOL_SUFFIX = re.compile(r"@|\.(?:cold|part|isra|constprop|lto_priv|llvm|localalias)\b")
+# An operator's name is one token, because its brackets do not pair up.
+_TOKEN = re.compile(
+    r"operator(?:\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?|[-+*/%^&|~!=,]+| (?:new|delete)(?: ?\[\])?(?!\w))"
+    r"|->|::|\w+|.",
+    re.DOTALL,
+)
+_CLOSERS = {"(": ")", "<": ">", "{": "}", "[": "]"}
+_QUALIFIERS = frozenset({"const", "volatile", "noexcept", "mutable", "&", " "})
+_LAMBDA_CALL = re.compile(r"(\{lambda[#\d]*\})::operator\(\)(?:<\.\.\.>)?")
+
+_ROLE_LABELS = {"main": "the main process", "launcher": "the launcher", "scheduler": "the scheduler"}
+
+
+@lru_cache(maxsize=65_536)
+def short_function(name: str) -> str:
+    """A demangled name without its return type, parameters and template arguments."""
+    if name.startswith("<"):
+        return name  # <module>, <signal handler called>
+    bare = _SYMBOL_SUFFIX.split(_NOISE.sub("", name), maxsplit=1)[0]
+    kept: list[str] = []
+    after_parameters = in_conversion = False
+    for piece in _top_level_pieces(bare):
+        if after_parameters and piece in _QUALIFIERS:
+            continue
+        if piece.startswith("("):
+            after_parameters = [word for word in kept[-2:] if word != " "][-1:] != ["decltype"]
+            in_conversion = False
+            if not after_parameters:
+                kept.clear()
+            continue
+        after_parameters = False
+        in_conversion = in_conversion or piece == "operator"
+        if piece == " " and not in_conversion:
+            if not (kept and re.match(r"operator\W", kept[-1])):
+                kept.clear()  # what came before was the return type
+        elif kept or piece not in "*&":
+            kept.append(_collapsed(piece))
+    return _LAMBDA_CALL.sub(r"\1", "".join(kept)) or name
+
+
+def _top_level_pieces(name: str) -> Iterator[str]:
+    """The tokens outside all brackets, and each outermost bracket with its contents."""
+    expected: list[str] = []
+    start = 0
+    for match in _TOKEN.finditer(name):
+        token = match[0]
+        # Within other brackets, < and > may be comparisons.
+        if token in _CLOSERS and (token != "<" or not expected or expected[-1] == ">"):
+            if not expected:
+                start = match.start()
+            expected.append(_CLOSERS[token])
+        elif not expected:
+            yield token
+        elif token == expected[-1]:
+            expected.pop()
+            if not expected:
+                yield name[start : match.end()]
+    if expected:
+        yield name[start:]
+
+
+def _collapsed(piece: str) -> str:
+    if piece.startswith(("{lambda", "<lambda(")):
+        number = piece[:-1].rpartition("#")[2]
+        return f"{{lambda#{number}}}" if number.isdecimal() else "{lambda}"
+    return "<...>" if piece.startswith("<") else piece
+
+
+def base_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def location(frame: Frame) -> str:
+    """`job.py:10`, or the library's name where there is no debug information, or nothing."""
+    if frame.file:
+        return f"{base_name(frame.file)}:{frame.line}" if frame.line else base_name(frame.file)
+    return base_name(frame.library or "")
+
+
+def rank_ranges(ranks: Iterable[int]) -> str:
+    """`0,2-7`."""
+    spans: list[list[int]] = []
+    for rank in sorted(set(ranks)):
+        if spans and rank == spans[-1][1] + 1:
+            spans[-1][1] = rank
+        else:
+            spans.append([rank, rank])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
+
+
+def ranks_label(ranks: Iterable[int]) -> str:
+    """`rank 1` or `ranks 0,2-7`."""
+    distinct = set(ranks)
+    if not distinct:
+        return "no rank"
+    return f"{'rank' if len(distinct) == 1 else 'ranks'} {rank_ranges(distinct)}"
+
+
+def process_label(process: Process) -> str:
+    """A noun phrase for the middle of a sentence."""
+    if process.role == "rank":
+        return f"process {process.pid}" if process.rank is None else f"rank {process.rank}"
+    if process.role in _ROLE_LABELS:
+        return _ROLE_LABELS[process.role]
+    noun = "child process" if process.role == "child" else process.role
+    owner = "" if process.worker_of is None else f" of rank {process.worker_of}"
+    return f"{noun} {process.pid}{owner}"

@@ -1,0 +1,80 @@
+"""A short name for a failure that is the same each time it happens, so that duplicates can be searched for."""
+
+import hashlib
+from itertools import islice
+
+from debugtool.analysis.glue import is_telling, telling_frame
+from debugtool.analysis.names import base_name, short_function
+from debugtool.model import Failure, Frame, Frames, Process, Run, Thread, Throw
+
+_DIGITS = 10
+_PYTHON_CALLERS = 4
+# A polling loop is in one of these at one sample and between them at the next.
+_PASSING_WAITS = ("sleep", "poll")
+
+
+def signature(run: Run) -> str | None:
+    """A hash of types and function names. Messages, lines, paths, ranks and addresses have no part in it."""
+    verdict = run.verdict
+    if verdict.kind == "ok":
+        return None
+    blamed = set(verdict.culprits)
+    processes = [process for process in run.processes if process.key in blamed]
+    if not processes:
+        processes = [process for process in run.processes if process.role in ("rank", "main")]
+    traits = sorted({" ".join(_traits(process, hung=verdict.kind == "hang")) for process in processes})
+    text = "\n".join([verdict.kind, verdict.pattern or "", *traits])
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:_DIGITS]
+
+
+def _traits(process: Process, *, hung: bool) -> list[str]:
+    failure = process.failure
+    # Whoever ends a hung job leaves a failure that says nothing about the hang.
+    if failure and not (hung and (failure.consequence or failure.kind == "killed")):
+        return _failure_traits(failure)
+    thread = process.main_thread or next(iter(process.threads), None)
+    return _waiting_traits(thread) if thread else []
+
+
+def _failure_traits(failure: Failure) -> list[str]:
+    traits = [failure.kind, failure.signal or ""]
+    for exception in failure.exceptions:
+        traits += [exception.type, *_python_callers(exception.frames), *_throw_traits(exception.throw)]
+    traits += _throw_traits(failure.throw)
+    # A killed process was only last seen somewhere.
+    if failure.thread and failure.kind != "killed" and not failure.exceptions:
+        traits += [*_site_names(failure.thread.frames), *_python_callers(failure.thread.frames)]
+    return traits
+
+
+def _throw_traits(throw: Throw | None) -> list[str]:
+    if throw is None:
+        return []
+    return [throw.type, *(_site_names(throw.thrown.frames) if throw.thrown else [])]
+
+
+def _site_names(frames: Frames) -> list[str]:
+    # A stack overflow strikes at any frame of its cycle, or in a leaf that the cycle calls.
+    for index, frame in enumerate(frames):
+        if frame.repeat > 100:
+            return sorted({_name(member) for member in frames[index : index + frame.span] if is_telling(member)})
+    site = telling_frame(frames)
+    return [_name(site)] if site else []
+
+
+def _python_callers(frames: Frames) -> list[str]:
+    callers = (frame for frame in frames if frame.kind == "python" and is_telling(frame))
+    return [_name(frame) for frame in islice(callers, _PYTHON_CALLERS)]
+
+
+def _waiting_traits(thread: Thread) -> list[str]:
+    own = [_name(frame) for frame in thread.frames if frame.kind == "python" and frame.user]
+    if thread.wait and thread.wait.kind not in _PASSING_WAITS:
+        return [thread.wait.call, *own[:_PYTHON_CALLERS]]
+    return own[-1:] if thread.motion == "moving" and thread.loop != "polling" else own[:_PYTHON_CALLERS]
+
+
+def _name(frame: Frame) -> str:
+    if frame.function:
+        return short_function(frame.function)
+    return base_name(frame.library or "").partition(".")[0]
