@@ -9,6 +9,7 @@ from debugtool.model import Frame
 
 INTERPRETER = "interpreter"
 THREAD_START = "thread start"
+HOOK = "dbgrun"
 SIGNAL_TRAMPOLINE = "<signal handler called>"
 
 
@@ -62,7 +63,7 @@ _PYTHON_GLUE = [
         ("nn.Module", r"/torch/nn/modules/module\.py$", r"_call_impl|_wrapped_call_impl|inner"),
         ("test runner", r"/(?:pluggy|_pytest)/(?:\w+/)?\w+\.py$|/unittest/(?:main|runner|suite)\.py$", r".*"),
         ("test runner", r"/unittest/case\.py$", r"run|__call__|_callTestMethod"),
-        ("dbgrun", r"/debugtool/launch/hook/", r".*"),
+        (HOOK, r"/debugtool/launch/hook/", r".*"),
         ("decorator", r"", r"_?wrap(?:per|ped)(?:_fn|_func)?|inner|decorate_(?:context|autocast)|decorated"),
     ]
 ]
@@ -77,6 +78,17 @@ _MESSENGER_NAMES = _any_of(
     r"(?:google|absl::\w+)::(?:LogMessage|Fail)|dmlc::LogMessageFatal|mindspore::LogWriter::",
     r"boost::throw_exception|faulthandler_",
 )
+# Glue that says what the thread is doing, so it is shown all the same.
+_LANDMARK_NAMES = _any_of(
+    r"(?:Py_FinalizeEx|Py_Exit|_?Py_FatalError\w*|atexit_callfuncs|gc_collect_main|take_gil|PyGILState_Ensure)$",
+    r"pybind11::gil_scoped_(?:acquire::gil|release::~)",
+)
+# Communication and device libraries. They poll, so each sample finds a waiting thread somewhere else inside them.
+_TRANSPORT_LIBRARIES = _any_of(
+    r"lib(?:mpi|open-pal|open-rte|pmix|mca_|event|uc[cmpst]\b|fabric|ibverbs|mlx|psm|[gi]?omp|[nrh]ccl|cuda|amdhip)",
+    r"mca_",
+)
+_TRANSPORT_NAMES = _any_of(r"gloo::", r"nccl[A-Z]", r"P?MPI_", r"opal_|ompi_")
 _SYSTEM_LIBRARIES = _any_of(
     r"(?:lib(?:c|m|dl|rt|pthread|stdc\+\+|c\+\+|c\+\+abi|gcc_s|unwind)|ld|linux-vdso)[-.].*", r"\[vdso\]"
 )
@@ -101,6 +113,18 @@ def _python_glue(file: str, function: str) -> str | None:
 def in_system_library(frame: Frame) -> bool:
     """In the C library, the C++ runtime or the loader."""
     return bool(_SYSTEM_LIBRARIES.fullmatch(base_name(frame.library or "")))
+
+
+def in_transport(frame: Frame) -> bool:
+    """Inside MPI, gloo, NCCL, OpenMP or a device's driver."""
+    return frame.kind == "native" and bool(
+        _TRANSPORT_LIBRARIES.match(base_name(frame.library or ""))
+        or _TRANSPORT_NAMES.match(short_function(frame.function or ""))
+    )
+
+
+def is_landmark(frame: Frame) -> bool:
+    return frame.kind == "native" and bool(_LANDMARK_NAMES.match(short_function(frame.function or "")))
 
 
 @lru_cache(maxsize=65_536)

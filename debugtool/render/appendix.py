@@ -1,0 +1,141 @@
+"""What follows the backtraces: background threads, collectives, caught throws, injections and notes."""
+
+import shlex
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping
+
+from debugtool.analysis.group import leading_thread, place_of
+from debugtool.analysis.names import location, process_label
+from debugtool.model import Injection, Process, ProcessKey, Run, Thread
+from debugtool.render.blocks import Block, Remark, Section
+from debugtool.render.processes import foreground_threads
+from debugtool.render.stack import function_text, thread_stack
+from debugtool.render.words import counted, duration, shorten, some, thread_name, who
+
+NOTES = "Notes"
+WAITS = "Who waits for whom"
+_ITEMS = 20
+_THREAD_STACKS = 24
+
+
+def _listing(title: str, items: list[str], noun: str) -> list[Section]:
+    return [Section(title, [Remark(item) for item in some(items, _ITEMS, noun)])] if items else []
+
+
+def background_threads(processes: list[Process], *, with_idle: bool) -> list[Section]:
+    """Threads in the same place are shown once, whichever processes they are in. Give the culprits first."""
+    places: dict[Hashable, list[tuple[Process, Thread]]] = {}
+    idle: Counter[str] = Counter()
+    for process in processes:
+        shown = {id(thread) for thread in [leading_thread(process), *foreground_threads(process)]}
+        failed = process.failure.thread.tid if process.failure and process.failure.thread else None
+        for thread in process.threads:
+            if id(thread) in shown or (failed is not None and thread.tid == failed):
+                continue
+            if thread.wait and thread.wait.kind == "idle" and not with_idle:
+                idle[thread.name or "unnamed"] += 1
+            else:
+                places.setdefault((place_of(thread), thread.gil), []).append((process, thread))
+    blocks: list[Block] = []
+    for alike in list(places.values())[:_THREAD_STACKS]:
+        thread, owners = alike[0][1], who(process for process, _ in alike)
+        name = thread_name(thread)
+        title = f"{len(alike):,} threads like {name}" if len(alike) > 1 else name[0].upper() + name[1:]
+        blocks.append(thread_stack(f"{title} in {owners}", thread))
+    if len(places) > _THREAD_STACKS:
+        blocks.append(Remark(f"... and threads in {counted(len(places) - _THREAD_STACKS, 'more place')}", "quiet"))
+    if idle:
+        names = some([f"{count:,} {name}" for name, count in idle.most_common()], 6, "name")
+        blocks.append(Remark(f"{counted(idle.total(), 'idle thread')}: {', '.join(names)}", "quiet"))
+    return [Section("Other threads", blocks)] if blocks else []
+
+
+def waits(run: Run, by_key: Mapping[ProcessKey, Process]) -> list[Section]:
+    items = []
+    for edge in run.verdict.waits:
+        waiters, targets = ([by_key[key] for key in keys if key in by_key] for keys in (edge.waiters, edge.targets))
+        if waiters and targets:
+            items.append(f"{who(waiters)} -> {who(targets)}, in {edge.call}")
+    return _listing(WAITS, items, "wait")
+
+
+def collectives(run: Run) -> list[Section]:
+    states: dict[tuple[str, int, str], list[Process]] = {}
+    for process in run.processes:
+        for entry in process.collectives:
+            sizes = f" of sizes {shorten(str(entry.sizes[:8]), 80)}" if entry.sizes else ""
+            state = f"{entry.operation}{sizes}, {'finished' if entry.finished else 'in flight'}"
+            states.setdefault((entry.group, entry.sequence, state), []).append(process)
+    # With more states than fit, the rare ones are the interesting ones.
+    ordered = sorted(states, key=lambda key: len(states[key])) if len(states) > _ITEMS else sorted(states)
+    items = [f"group {key[0]}, {who(states[key])}: #{key[1]} {key[2]}" for key in ordered]
+    return _listing("Collectives (Flight Recorder)", items, "state")
+
+
+def caught_throws(run: Run) -> list[Section]:
+    counts: Counter[str] = Counter()
+    throwers: dict[str, list[Process]] = {}
+    for process in run.processes:
+        for caught in process.caught:
+            site = f" in {function_text(caught.site)} ({location(caught.site)})" if caught.site else ""
+            counts[caught.type + site] += caught.count
+            throwers.setdefault(caught.type + site, []).append(process)
+    items = [f"{count:,} x {what}, in {who(throwers[what])}" for what, count in counts.most_common()]
+    return _listing("C++ exceptions that were caught", some(items, 8, "site"), "site")
+
+
+def injections(run: Run, by_key: Mapping[ProcessKey, Process]) -> list[Section]:
+    items = [f"{injection.spec}: {_outcome(injection, run, by_key)}" for injection in run.injections]
+    return _listing("Injected faults", items, "fault")
+
+
+def _outcome(injection: Injection, run: Run, by_key: Mapping[ProcessKey, Process]) -> str:
+    if not injection.fired:
+        return "never fired"
+    target = by_key.get(injection.process) if injection.process else None
+    where = f" in {process_label(target)}" if target else ""
+    when = "" if injection.time is None else f" after {duration(injection.time - run.started)}"
+    result = {True: "; the job recovered", False: "; the job did not recover", None: ""}[injection.recovered]
+    return f"fired{where}{when}{result}"
+
+
+def notes(run: Run) -> list[Section]:
+    """What could not be captured. Hosts and processes with the same trouble share a line."""
+    hosts: dict[str, list[str]] = {}
+    for host in run.hosts:
+        if host.problem:
+            hosts.setdefault(host.problem, []).append(host.name)
+    processes: dict[str, list[Process]] = {}
+    for process in run.processes:
+        for note in process.notes:
+            processes.setdefault(note, []).append(process)
+    items = [
+        *(f"nothing came from {', '.join(some(names, 8, 'host'))}: {problem}" for problem, names in hosts.items()),
+        *run.notes,
+        *(f"{who(members)}: {note}" for note, members in processes.items()),
+    ]
+    return _listing(NOTES, items, "note")
+
+
+def facts(run: Run) -> Iterator[tuple[str, str]]:
+    if run.command:
+        yield "Command", shlex.join(run.command)
+    course = []
+    if run.ended is not None and run.command and run.trigger not in ("attach", "core", "logs"):
+        course.append(f"ran for {duration(run.ended - run.started)}")
+    if run.stalled is not None:
+        course.append(f"no progress for {duration(run.stalled)}")
+    if run.signal:
+        course.append(f"ended by {run.signal}")
+    if run.status is not None:
+        course.append(f"exit status {run.status}")
+    ranks = {process.rank for process in run.processes if process.role == "rank"}
+    if ranks:
+        hosts = {process.host for process in run.processes}
+        course.insert(0, f"{counted(len(ranks), 'rank')} on {counted(len(hosts), 'host')}")
+    if course:
+        yield "Job", ", ".join(course)
+    if run.versions:
+        yield "Versions", ", ".join(f"{name} {version}" for name, version in run.versions.items())
+    if run.environment:
+        yield "Environment", " ".join(f"{name}={shorten(value, 120)}" for name, value in run.environment.items())

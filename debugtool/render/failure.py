@@ -1,0 +1,100 @@
+"""A failure as blocks: its messages, and the fewest stacks that show where it happened."""
+
+from collections.abc import Iterable, Iterator
+
+from debugtool.analysis.glue import is_telling
+from debugtool.model import Failure, Frames, PythonException, Throw
+from debugtool.render.blocks import Block, Quote, Remark, Stack
+from debugtool.render.stack import thread_stack
+from debugtool.render.words import counted, some_lines, thread_name
+
+_MESSAGE_LINES = 12
+_LONGEST_CHAIN = 12
+_RELATIONS = {"cause": "Caused by ", "context": "While handling ", "member": "In that group: ", None: ""}
+
+
+def failure_phrase(failure: Failure) -> str:
+    """`raised KeyError`, `crashed with SIGSEGV`."""
+    if failure.kind == "exception":
+        error = failure.exceptions[0] if failure.exceptions else failure.throw
+        return f"raised {error.type if error else 'an exception'}"
+    if failure.kind == "crash":
+        return f"crashed with {failure.signal}" if failure.signal else "crashed"
+    if failure.kind == "killed":
+        return f"killed by {failure.signal}" if failure.signal else "killed"
+    return "exited"
+
+
+def failure_message(failure: Failure) -> str | None:
+    error = failure.exceptions[0] if failure.exceptions else failure.throw
+    return error.message if error else failure.detail
+
+
+def failure_blocks(failure: Failure) -> list[Block]:
+    blocks: list[Block] = []
+    if failure.signal or failure.detail:
+        blocks += _message(": ".join(filter(None, [failure.signal, failure.detail])))
+    if throw := failure.throw:
+        blocks += [*_message(f"Uncaught {_error_text(throw)}"), *_throw_blocks(throw)]
+    blocks += exception_blocks(failure.exceptions)
+    if (thread := failure.thread) and not is_shown(thread.frames, blocks):
+        if failure.kind == "crash":
+            blocks.append(thread_stack(f"Crashed on {thread_name(thread)}", thread, "crashed"))
+        elif failure.kind == "exit":
+            blocks.append(thread_stack(f"Exited on {thread_name(thread)}", thread, "exited"))
+        else:
+            blocks.append(thread_stack(f"Last seen on {thread_name(thread)}", thread))
+    if failure.handled:
+        blocks.append(Remark("The program caught this, and then exited with a failure.", "quiet"))
+    return blocks
+
+
+def exception_blocks(exceptions: list[PythonException], opening: str = "") -> list[Block]:
+    blocks: list[Block] = []
+    for position, exception in enumerate(exceptions):
+        # The root cause is the last of a chain, so it is the middle that goes.
+        if _LONGEST_CHAIN <= position < len(exceptions) - 1:
+            if position == _LONGEST_CHAIN:
+                blocks.append(Remark(f"... {counted(len(exceptions) - 1 - position, 'more exception')}", "quiet"))
+            continue
+        lead = _RELATIONS[exception.relation] or opening
+        throw = exception.throw
+        own = list(_throw_blocks(throw)) if throw else []
+        if throw is None:
+            blocks += _message(lead + _error_text(exception))
+        elif throw.message and exception.message.strip() == throw.message.strip():
+            blocks += _message(f"{lead}{throw.type}, seen in Python as {_error_text(exception)}")
+        else:
+            blocks += _message(lead + _error_text(throw)) + _message(f"Seen in Python as {_error_text(exception)}")
+        blocks += own
+        if exception.frames and not is_shown(exception.frames, own):
+            blocks.append(Stack("Python traceback", exception.frames, None if throw else "raised"))
+    return blocks
+
+
+def is_shown(frames: Frames, blocks: Iterable[Block]) -> bool:
+    """Whether one of these stacks already holds every frame that matters."""
+    wanted = _calls(frames)
+    return any(wanted <= _calls(block.frames) for block in blocks if isinstance(block, Stack))
+
+
+def _calls(frames: Frames) -> set[tuple[str | None, int | None]]:
+    return {(frame.function, frame.line) for frame in frames if is_telling(frame)}
+
+
+def _throw_blocks(throw: Throw) -> Iterator[Block]:
+    if throw.thrown:
+        yield thread_stack(f"Thrown on {thread_name(throw.thrown)}", throw.thrown, "thrown")
+    else:
+        yield Remark("The place of the throw was not captured.", "quiet")
+    if throw.rethrown:
+        yield thread_stack(f"Rethrown on {thread_name(throw.rethrown)}", throw.rethrown, "rethrown")
+
+
+def _error_text(error: PythonException | Throw) -> str:
+    return f"{error.type}: {error.message}" if error.message else error.type
+
+
+def _message(text: str) -> list[Block]:
+    first, *others = some_lines(text, _MESSAGE_LINES)
+    return [Remark(first, "error"), Quote(others)] if others else [Remark(first, "error")]

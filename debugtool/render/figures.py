@@ -1,0 +1,126 @@
+"""The data behind the HTML page's pictures: the map of ranks, the merged call tree and the time line."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from debugtool.analysis.glue import is_telling
+from debugtool.analysis.group import Group, Step, leading_thread, path_of, step_of
+from debugtool.analysis.names import process_label
+from debugtool.model import Frame, Process, Run
+from debugtool.render.failure import failure_phrase
+from debugtool.render.words import duration, who
+
+_MOST_MISSING_RANKS = 100_000
+_DEEPEST_CALL = 120
+_MOST_EVENTS = 40
+
+
+@dataclass(frozen=True)
+class Cell:
+    rank: int
+    # The number of its group; None for a rank that nobody reported.
+    group: int | None
+
+
+@dataclass
+class Branch:
+    """Calls that the same groups share, outermost first, and the ways in which they go on."""
+
+    calls: list[Frame]
+    groups: list[int]
+    children: list["Branch"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Event:
+    """`start` and `end` are fractions of the time line."""
+
+    text: str
+    when: str
+    start: float
+    end: float
+    group: int | None
+
+
+def rank_cells(groups: Sequence[Group]) -> list[Cell]:
+    """A rank that was restarted is in two groups; the earlier one, nearer to the blame, colours it."""
+    owners: dict[int, int | None] = {}
+    for number, group in enumerate(groups):
+        for rank in group.ranks:
+            owners.setdefault(rank, number)
+    promised = max((member.world_size or 0 for group in groups for member in group.members), default=0)
+    if owners and promised - len(owners) <= _MOST_MISSING_RANKS:
+        owners = dict.fromkeys(range(promised)) | owners
+    return [Cell(rank, owners[rank]) for rank in sorted(owners)]
+
+
+def call_tree(groups: dict[int, Group]) -> list[Branch]:
+    paths = {number: _calls_of(group.first)[:_DEEPEST_CALL] for number, group in groups.items()}
+    return _branches({number: path for number, path in paths.items() if path}, 0)
+
+
+def _calls_of(process: Process) -> list[Frame]:
+    """Where it failed or, if it did not, where it is. Outermost first."""
+    failure, thread = process.failure, leading_thread(process)
+    if failure and (failure.thread or failure.exceptions):
+        frames = failure.thread.frames if failure.thread else failure.exceptions[0].frames
+        return [frame for frame in reversed(frames) if is_telling(frame)]
+    return [thread.frames[index] for index in path_of(thread)] if thread else []
+
+
+def _branches(paths: dict[int, list[Frame]], depth: int) -> list[Branch]:
+    ways: dict[Step, dict[int, list[Frame]]] = {}
+    for number, path in paths.items():
+        if depth < len(path):
+            ways.setdefault(step_of(path[depth]), {})[number] = path
+    branches = []
+    for way in ways.values():
+        first, end = next(iter(way.values())), depth + 1
+        while all(end < len(path) and step_of(path[end]) == step_of(first[end]) for path in way.values()):
+            end += 1
+        branches.append(Branch(first[depth:end], list(way), _branches(way, end)))
+    return branches
+
+
+def time_line(run: Run, groups: Sequence[Group]) -> list[Event]:
+    """The axis runs from the first event to the last: failures lie milliseconds apart in a run of days."""
+    moments = sorted(
+        (moment for moment in _moments(run, groups) if abs(moment[0]) + abs(moment[1]) < 1e12),
+        key=lambda moment: moment[0],
+    )[:_MOST_EVENTS]
+    if not moments:
+        return []
+    origin = moments[0][0]
+    length = max(last for _, last, _, _ in moments) - origin or 1
+
+    def when(first: float, last: float) -> str:
+        opening = f"{duration(first - run.started)} into the run" if first == origin else f"+{duration(first - origin)}"
+        return (
+            opening
+            if math.isclose(first, last, rel_tol=0, abs_tol=1e-3)
+            else f"{opening}, for {duration(last - first)}"
+        )
+
+    return [
+        Event(text, when(first, last), (first - origin) / length, (last - origin) / length, group)
+        for first, last, text, group in moments
+    ]
+
+
+def _moments(run: Run, groups: Sequence[Group]) -> Iterator[tuple[float, float, str, int | None]]:
+    by_key = {process.key: process for process in run.processes} if run.injections else {}
+    for injection in run.injections:
+        if injection.fired and injection.time is not None:
+            target = by_key.get(injection.process) if injection.process else None
+            where = f" in {process_label(target)}" if target else ""
+            yield injection.time, injection.time, f"injected {injection.spec}{where}", None
+    for number, group in enumerate(groups):
+        if failure := group.first.failure:
+            times = [member.failure.time for member in group.members if member.failure]
+            yield min(times), max(times), f"{who(group.members)} {failure_phrase(failure)}", number
+    captures = [process.captured for process in run.processes if process.captured is not None]
+    if run.stalled is not None and captures:
+        yield max(captures) - abs(run.stalled), max(captures), "no progress", None
+    if run.ended is not None and run.status is not None:
+        yield run.ended, run.ended, f"the command ended with status {run.status}", None

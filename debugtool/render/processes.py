@@ -1,0 +1,148 @@
+"""The section of a report that stands for one group of processes."""
+
+import shlex
+from collections.abc import Iterator
+
+from debugtool.analysis.glue import HOOK, glue_kind, telling_frame
+from debugtool.analysis.group import Group, leading_thread
+from debugtool.analysis.names import location, process_label
+from debugtool.model import LogExcerpt, Process, Thread
+from debugtool.render.blocks import Block, Quote, Remark, Section
+from debugtool.render.failure import exception_blocks, failure_blocks, failure_message, failure_phrase, is_shown
+from debugtool.render.stack import function_text, thread_stack
+from debugtool.render.words import activity, counted, duration, shorten, size, some, thread_name, who
+
+_VARIANTS = 3
+_ENTANGLED_THREADS = 6
+_LOG_LINES = 30
+
+
+def group_section(group: Group, *, parting: int | None = None, with_host: bool = False) -> Section:
+    process = group.first
+    blocks = failure_blocks(process.failure) if process.failure else []
+    if process.role in ("child", "server") and process.command:
+        blocks.insert(0, Remark(f"Command: {shorten(shlex.join(process.command), 200)}", "quiet"))
+    blocks += _other_messages(group)
+    blocks += _fate(process)
+    for position, thread in enumerate(foreground_threads(process)):
+        if not is_shown(thread.frames, blocks):
+            blocks.append(thread_stack(_thread_title(process, thread), thread, parting=None if position else parting))
+    blocks += exception_blocks(process.thread_exceptions, "A thread ended with ")
+    blocks += _logs(group)
+    if len(group.members) > 1 and blocks:
+        blocks.insert(0, Remark(f"Shown for {process_label(process)}, pid {process.pid}.", "quiet"))
+    return Section(group_title(group, with_host=with_host), blocks, group)
+
+
+def group_title(group: Group, *, with_host: bool = False) -> str:
+    process, failure = group.first, group.first.failure
+    parts = [who(group.members)]
+    if len(group.members) == 1:
+        if str(process.pid) not in parts[0].split():
+            parts.append(f"pid {process.pid}")
+        if with_host:
+            parts[-1] += f" on {process.host}"
+    parts.append(state_of(process))
+    if failure:
+        flags = {"a consequence": failure.consequence, "injected": failure.injected, "recovered": failure.recovered}
+        parts += [word for word, holds in flags.items() if holds]
+    return " · ".join(parts)
+
+
+def state_of(process: Process) -> str:
+    """`waiting in all_reduce (job.py:31)`, `raised KeyError`, `exited with status 0`."""
+    failure, thread = process.failure, leading_thread(process)
+    exited = "exited" if process.status is None else f"exited with status {process.status}"
+    if failure and not (failure.kind == "killed" and failure.consequence and thread):
+        return exited if failure.kind == "exit" else failure_phrase(failure)
+    if thread is None:
+        return "not captured" if process.status is None else exited
+    own = next((frame for frame in thread.frames if frame.user and frame.kind == "python"), None)
+    site = own or telling_frame(thread.frames)
+    if site is None:
+        return activity(thread) or "captured"
+    doing = activity(thread) if thread.wait else f"{activity(thread) or ''} in {function_text(site)}".strip()
+    return f"{doing} ({location(site)})" if location(site) else f"{doing}"
+
+
+def foreground_threads(process: Process) -> list[Thread]:
+    """The main thread, and the threads that it is entangled with through a join, a mutex or the GIL."""
+    main = leading_thread(process)
+    if main is None or _only_reports_failure(process, main):
+        return []
+    by_tid = {thread.tid: thread for thread in process.threads if thread.tid is not None}
+    chain = [main]
+    while len(chain) < _ENTANGLED_THREADS:
+        last = chain[-1]
+        following = by_tid.get(last.blocked_by) if last.blocked_by is not None else None
+        if following is None and last.gil == "waits":
+            following = next((thread for thread in process.threads if thread.gil == "holds"), None)
+        if following is None or any(following is thread for thread in chain):
+            break
+        chain.append(following)
+    return chain
+
+
+def _only_reports_failure(process: Process, thread: Thread) -> bool:
+    """The thread was captured on its way out, where the failure's own stacks say more."""
+    failure = process.failure
+    if failure is None:
+        return False
+    if failure.thread and failure.thread.tid == thread.tid:
+        return True
+    return bool(failure.exceptions) and (
+        thread.wait is None or any(glue_kind(frame) == HOOK for frame in thread.frames[:40])
+    )
+
+
+def _thread_title(process: Process, thread: Thread) -> str:
+    name, failure = thread_name(thread), process.failure
+    if failure and failure.kind == "killed":
+        age = failure.time - process.captured if process.captured is not None else 0
+        return f"Last seen {duration(age)} earlier, on {name}" if age >= 0.05 else f"Last seen on {name}"
+    if failure and failure.exceptions:
+        return f"Afterwards, on {name}"
+    return name[0].upper() + name[1:]
+
+
+def _fate(process: Process) -> Iterator[Block]:
+    failure, memory = process.failure, process.memory
+    if memory and failure and failure.kind == "killed" and not failure.consequence:
+        change = f"from {size(memory.first)} to {size(memory.last)}"
+        verb = "grew" if memory.last > memory.first else "went"
+        yield Remark(f"Resident memory {verb} {change} in its last {duration(memory.seconds)}.")
+
+
+def _other_messages(group: Group) -> Iterator[Block]:
+    """Members fail in the same place, but each may say something else."""
+    by_message: dict[str | None, list[Process]] = {}
+    for member in group.members:
+        if member.failure:
+            by_message.setdefault(failure_message(member.failure), []).append(member)
+    others = list(by_message.items())[1:]
+    for message, members in others[:_VARIANTS]:
+        first_line = (message or "no message").strip().partition("\n")[0]
+        yield Remark(f"On {who(members)}: {shorten(first_line, 200)}", "quiet")
+    if len(others) > _VARIANTS:
+        yield Remark(f"... and {counted(len(others) - _VARIANTS, 'other message')}", "quiet")
+
+
+def _logs(group: Group) -> Iterator[Block]:
+    """The first member's excerpts, and those of other members that mean something else."""
+    excerpts = [(group.first, log) for log in group.first.logs]
+    seen = {(log.source, log.meaning) for log in group.first.logs}
+    for member in group.members[1:]:
+        for log in member.logs:
+            if (log.source, log.meaning) not in seen:
+                seen.add((log.source, log.meaning))
+                excerpts.append((member, log))
+    for member, log in excerpts[: 2 * _VARIANTS]:
+        yield from _log_blocks(member, log)
+    if len(excerpts) > 2 * _VARIANTS:
+        yield Remark(f"... and {counted(len(excerpts) - 2 * _VARIANTS, 'more log excerpt')}", "quiet")
+
+
+def _log_blocks(process: Process, log: LogExcerpt) -> Iterator[Block]:
+    yield Remark(f"{log.source} log of {process_label(process)}: {log.path}")
+    yield Quote(some(log.lines, _LOG_LINES, "line"))
+    yield from (Remark(text) for text in (log.meaning, log.advice) if text)

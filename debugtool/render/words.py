@@ -1,0 +1,98 @@
+"""Job text made inert, and the small phrases that every format shares."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+
+from debugtool.analysis.names import process_label, ranks_label
+from debugtool.model import Process, Thread
+
+# Controls, line separators, marks that reorder text, and the surrogates that stand for invalid UTF-8.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_LONGEST_LINE = 1000
+_LONGEST_RANGES = 60
+_PLURAL_ROLES = {"rank": "processes", "main": "main processes", "child": "child processes"}
+
+
+def printable(text: str, limit: int = _LONGEST_LINE) -> str:
+    """One line that a terminal only displays."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], shorten(text, limit).replace("\t", " "))
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def some_lines(text: str, limit: int) -> list[str]:
+    return some(text.strip("\r\n").replace("\r\n", "\n").split("\n"), limit, "line")
+
+
+def some(items: Sequence[str], limit: int, noun: str) -> list[str]:
+    """At most `limit` items and a count of the others."""
+    if len(items) <= limit + 1:
+        return list(items)
+    return [*items[:limit], f"... and {counted(len(items) - limit, f'more {noun}')}"]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(words: Iterable[str]) -> str:
+    *others, last = words
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def duration(seconds: float) -> str:
+    if not math.isfinite(seconds) or abs(seconds) > 1e9:
+        return "an unknown time"
+    if abs(seconds) < 120:
+        return f"{seconds:.2g} s" if abs(seconds) < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if abs(seconds) < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def size(byte_count: int) -> str:
+    megabytes = max(0, min(byte_count, 2**64)) / 1e6
+    return f"{megabytes:.0f} MB" if megabytes < 10_000 else f"{megabytes / 1000:.1f} GB"
+
+
+def ranks_phrase(ranks: Iterable[int]) -> str:
+    """Like `ranks_label`, but of bounded length: every second rank of 10,000 makes no range."""
+    distinct = set(ranks)
+    label = ranks_label(distinct)
+    if len(label) <= _LONGEST_RANGES:
+        return label
+    return f"{label[:_LONGEST_RANGES].rpartition(',')[0]},... ({len(distinct):,} in all)"
+
+
+def who(processes: Iterable[Process]) -> str:
+    """`ranks 0-7`, `4 workers of rank 1`, `rank 0 and the launcher`."""
+    roles: dict[str, dict[tuple[str, int], Process]] = {}
+    for process in processes:
+        roles.setdefault(process.role, {})[process.host, process.pid] = process
+    return listed(_who_of_role(list(members.values())) for members in roles.values()) if roles else "nobody"
+
+
+def _who_of_role(members: list[Process]) -> str:
+    role = members[0].role
+    if len(members) == 1:
+        return process_label(members[0])
+    ranks = [member.rank for member in members if member.rank is not None]
+    if role == "rank" and len(ranks) == len(members):
+        return ranks_phrase(ranks)
+    owners = [member.worker_of for member in members if member.worker_of is not None]
+    of_owners = f" of {ranks_phrase(owners)}" if len(owners) == len(members) else ""
+    return f"{len(members):,} {_PLURAL_ROLES.get(role, role + 's')}{of_owners}"
+
+
+def thread_name(thread: Thread) -> str:
+    """`thread 4250 "progress"`."""
+    number = "" if thread.tid is None else f" {thread.tid}"
+    name = f' "{shorten(thread.name, 60)}"' if thread.name else ""
+    return f"thread{number}{name}" if number or name else "an unknown thread"
+
+
+def activity(thread: Thread) -> str | None:
+    if thread.wait:
+        return "idle" if thread.wait.kind == "idle" else f"waiting in {thread.wait.call}"
+    return "running" if thread.motion == "moving" else thread.motion
