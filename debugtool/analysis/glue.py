@@ -9,6 +9,7 @@ from debugtool.model import Frame
 
 INTERPRETER = "interpreter"
 THREAD_START = "thread start"
+CPP_RUNTIME = "C++ runtime"
 HOOK = "dbgrun"
 SIGNAL_TRAMPOLINE = "<signal handler called>"
 
@@ -24,7 +25,7 @@ _NATIVE_NAMES = {
         r"(?:execute_native_thread_routine|thread_run|pythread_wrapper|t_bootstrap)$",
         r"std::thread::_(?:State_impl|Invoker)",
     ),
-    INTERPRETER: _any_of(r"_?Py[A-Z_][A-Za-z]*_\w+$", r"_?Py_\w+$", r"_TAIL_CALL_"),
+    INTERPRETER: _any_of(r"_?Py(?!Init_)[A-Z][A-Za-z]*_\w+$", r"_?Py_\w+$", r"_TAIL_CALL_"),
     "pybind11": _any_of(r"pybind11::", r"pybind11_", r"torch::detail::wrap_pybind_function"),
     "nanobind": _any_of(r"nanobind::"),
     "Cython": _any_of(r"__Pyx_", r"__pyx_pw_"),
@@ -36,7 +37,7 @@ _NATIVE_NAMES = {
         r"torch::(?:ADInplaceOrView::|autograd::VariableType::|autograd::\w*[aA]utogradNotImplementedFallback)",
         r"torch::autograd::TypeError_to_NotImplemented_",
     ),
-    "C++ runtime": _any_of(
+    CPP_RUNTIME: _any_of(
         r"__cxa_(?!finalize|guard)",
         r"__cxxabiv1::|__gnu_cxx::|__gxx_personality|_Unwind_|__gthread_",
         r"std::(?:__cxx11::|__1::)?_(?!_cxx11::|_1::)",

@@ -1,6 +1,5 @@
 """What follows the backtraces: background threads, collectives, caught throws, injections and notes."""
 
-import shlex
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 
@@ -10,7 +9,7 @@ from debugtool.model import Injection, Process, ProcessKey, Run, Thread
 from debugtool.render.blocks import Block, Remark, Section
 from debugtool.render.processes import foreground_threads
 from debugtool.render.stack import function_text, thread_stack
-from debugtool.render.words import counted, duration, shorten, some, thread_name, who
+from debugtool.render.words import command_line, counted, duration, shorten, some, thread_name, who
 
 NOTES = "Notes"
 WAITS = "Who waits for whom"
@@ -119,7 +118,7 @@ def notes(run: Run) -> list[Section]:
 
 def facts(run: Run) -> Iterator[tuple[str, str]]:
     if run.command:
-        yield "Command", shlex.join(run.command)
+        yield "Command", command_line(run.command)
     course = []
     if run.ended is not None and run.command and run.trigger not in ("attach", "core", "logs"):
         course.append(f"ran for {duration(run.ended - run.started)}")

@@ -4,15 +4,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from debugtool.analysis.glue import INTERPRETER, THREAD_START, glue_kind, in_system_library, is_landmark, is_telling
+from debugtool.analysis.glue import (
+    CPP_RUNTIME,
+    INTERPRETER,
+    THREAD_START,
+    glue_kind,
+    in_system_library,
+    is_landmark,
+    is_telling,
+)
 from debugtool.analysis.group import step_of
 from debugtool.analysis.names import base_name
 from debugtool.model import Frame, Frames
 from debugtool.render.blocks import Stack
 from debugtool.render.words import counted, listed
 
-# These stand between any two Python calls and under every thread; a line for each run would double a stack's length.
-_SILENT_KINDS = (INTERPRETER, THREAD_START)
+_SYSTEM = "system"
+# These stand between any two Python calls and at both ends of every stack; counting them would double its length.
+_SILENT_KINDS = (INTERPRETER, THREAD_START, CPP_RUNTIME, _SYSTEM)
 _UNNAMED = "unnamed"
 _FRAMES_AT_CRASH = 4
 _LONGEST_CYCLE = 12
@@ -69,7 +78,7 @@ def _marks(stack: Stack) -> dict[int, list[str]]:
         site = telling[0] if telling and stack.ending != "raised" else 0
         if stack.ending in ("thrown", "rethrown", "crashed") and frames[site].kind == "python":
             # The native frames inside it are all glue or system code, so one of those has to be the site.
-            site = next((index for index in range(site) if glue_kind(frames[index]) != "C++ runtime"), site)
+            site = next((index for index in range(site) if glue_kind(frames[index]) != CPP_RUNTIME), site)
         marks[site] = [f"{stack.ending} here"]
     own = [index for index in telling if frames[index].user]
     if own:
@@ -91,7 +100,7 @@ def _hidden_kinds(stack: Stack, marks: dict[int, list[str]]) -> list[str | None]
         elif kind := glue_kind(frame):
             kinds.append(kind)
         elif _inside_system_call(frame, caller):
-            kinds.append("system")
+            kinds.append(_SYSTEM)
         else:
             kinds.append(_UNNAMED if frame.function is None and index > 0 else None)
     # A stack of nothing but glue would otherwise look empty.
@@ -134,7 +143,7 @@ def _glue_fold(hidden: Sequence[tuple[Frame, str]]) -> Fold:
 def _repeat_label(cycle: Sequence[Row], repeat: int) -> str:
     lines = sum(map(_takes_a_line, cycle))
     if lines == 0:
-        return f"interpreter frames, {repeat:,} times in a row"
+        return f"folded frames, {repeat:,} times in a row"
     return f"{'the call' if lines == 1 else f'the {lines} entries'} above, {repeat:,} times in a row"
 
 

@@ -65,7 +65,7 @@ def outline(run: Run, grouping: Grouping, *, all_frames: bool = False, most_grou
     by_key = {process.key: process for process in run.processes}
     in_order = [member for group in grouping.all for member in group.members]
     return Outline(
-        summary=some_lines(run.verdict.summary or _no_summary(run), 12),
+        summary=some_lines(run.verdict.summary.strip() or _no_summary(run), 12),
         standing=_standing(run),
         evidence=some(run.verdict.evidence, 12, "point"),
         leading=[*culprits, *peers][:lead],

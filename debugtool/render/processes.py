@@ -1,6 +1,5 @@
 """The section of a report that stands for one group of processes."""
 
-import shlex
 from collections.abc import Iterator
 
 from debugtool.analysis.glue import HOOK, glue_kind, telling_frame
@@ -10,7 +9,7 @@ from debugtool.model import LogExcerpt, Process, Thread
 from debugtool.render.blocks import Block, Quote, Remark, Section
 from debugtool.render.failure import exception_blocks, failure_blocks, failure_message, failure_phrase, is_shown
 from debugtool.render.stack import function_text, thread_stack
-from debugtool.render.words import activity, counted, duration, shorten, size, some, thread_name, who
+from debugtool.render.words import activity, command_line, counted, duration, shorten, size, some, thread_name, who
 
 _VARIANTS = 3
 _ENTANGLED_THREADS = 6
@@ -21,7 +20,7 @@ def group_section(group: Group, *, parting: int | None = None, with_host: bool =
     process = group.first
     blocks = failure_blocks(process.failure) if process.failure else []
     if process.role in ("child", "server") and process.command:
-        blocks.insert(0, Remark(f"Command: {shorten(shlex.join(process.command), 200)}", "quiet"))
+        blocks.insert(0, Remark(f"Command: {shorten(command_line(process.command), 200)}", "quiet"))
     blocks += _other_messages(group)
     blocks += _fate(process)
     for position, thread in enumerate(foreground_threads(process)):

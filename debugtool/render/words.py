@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 
 from debugtool.analysis.names import process_label, ranks_label
@@ -83,6 +84,11 @@ def _who_of_role(members: list[Process]) -> str:
     owners = [member.worker_of for member in members if member.worker_of is not None]
     of_owners = f" of {ranks_phrase(owners)}" if len(owners) == len(members) else ""
     return f"{len(members):,} {_PLURAL_ROLES.get(role, role + 's')}{of_owners}"
+
+
+def command_line(words: Iterable[str]) -> str:
+    """A leading `~/` stands for a redacted home folder, and is left for the shell to expand."""
+    return " ".join(f"~/{shlex.quote(word[2:])}" if word.startswith("~/") else shlex.quote(word) for word in words)
 
 
 def thread_name(thread: Thread) -> str:

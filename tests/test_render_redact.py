@@ -1,0 +1,116 @@
+import json
+
+import pytest
+from made_runs import native, py, raised, rank, run_of
+
+from debugtool import store
+from debugtool.model import Host, LogExcerpt
+from debugtool.render.formats import render
+from debugtool.render.redact import redact_run
+
+HOSTS = [Host("node7.lab.example.org", "alice", "/home/alice"), Host("node71", "alice", "/home/alice")]
+# Joined here so that secret scanners leave this file alone.
+HUB_TOKEN = "hf" + "_" + "aB3" * 11
+KEY_HEADER = "-----BEGIN RSA PRIVATE " + "KEY-----"
+
+
+def message(text, hosts=HOSTS, frames=()):
+    run = run_of(rank(0, *frames, host=hosts[0].name), summary=text, hosts=hosts)
+    return redact_run(run).verdict.summary
+
+
+def source(line):
+    return redact_run(run_of(rank(0, py("f", source=line)))).processes[0].threads[0].frames[0].source
+
+
+@pytest.mark.parametrize(
+    ("text", "shared"),
+    [
+        ("no file /home/alice/data.pt", "no file ~/data.pt"),
+        ("/home/alicent/x and /scratch/alice/y", "/home/user-2/x and /scratch/user-1/y"),
+        ("alice@node7 and NODE71:29500", "user-1@host-1 and host-2:29500"),
+        ("node7.lab.example.org, node71.lab.example.org.", "host-1, host-2."),
+        ("logs/run_node7_0.log", "logs/run_host-1_0.log"),
+        ("peer [10.1.2.3]:5000, then 10.1.2.4 and 10.1.2.3.", "peer [ip-1]:5000, then ip-2 and ip-1."),
+        ("tcp://10.1.2.3/x from [fe80::1:2]:80", "tcp://ip-2/x from [ip-1]:80"),
+        (f"bad token {HUB_TOKEN}!", "bad token ***!"),
+        ("cannot reach https://bob:p@ss@db.invalid/x", "cannot reach https://***@db.invalid/x"),
+        ("GET /a?X-Amz-Signature=f00d&b=1", "GET /a?X-Amz-Signature=***&b=1"),
+        ("{'api_key': 'a b', 'n': 1}", "{'api_key': '***', 'n': 1}"),
+        ("Authorization: Bearer abcdefgh123", "Authorization: Bearer ***"),
+        ("sh -c 'DB_PASSWORD=hunter2 run --secret s3 -v'", "sh -c 'DB_PASSWORD=*** run --secret *** -v'"),
+        ("Command '['get', '--token', 'abc']' failed", "Command '['get', '--token', '***']' failed"),
+        (f"{KEY_HEADER}\nMIIE\nabcd\n-----END", f"{KEY_HEADER}***-----END"),
+    ],
+)
+def test_private_text_is_replaced(text, shared):
+    assert message(text) == shared
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cuDNN 8.9.2.26, version 1.2.3.4, nvidia-curand==10.3.2.106, libfoo.so.1.2.3.4, /opt/cann/8.0.0.1/lib",
+        "127.0.0.1:29500, 0.0.0.0, localhost, 999.1.1.1, 12:30:45",
+        "c10::add and c10d::dec in face::feed",
+        "node70, malice",
+        "max_tokens=512 tokenizer=gpt2 pad_token='<pad>' KeyError: 'password' key=name",
+        "http://hub.invalid:8080/pkg@1.0",
+    ],
+)
+def test_lookalikes_are_left_alone(text):
+    assert message(text) == text
+
+
+def test_everyday_word_is_replaced_only_where_it_is_a_name():
+    hosts = [Host("main", "root", "/root")]
+    text = "the root cause is in main; root@main has no /root/x or /srv/root/y"
+    assert message(text, hosts) == "the root cause is in main; user-1@host-1 has no ~/x or /srv/root/y"
+
+
+def test_name_that_is_also_in_the_code_stays_in_the_code():
+    hosts = [Host("gloo", "ray", "/")]
+    frames = [native("gloo::allreduce()"), py("get", file="/opt/site-packages/ray/worker.py")]
+    assert message("in gloo::allreduce, ray/worker.py on gloo:80", hosts, frames).endswith("ray/worker.py on host-1:80")
+
+
+def test_source_lines_lose_literals_and_keep_code():
+    assert source('login(token="abc", user=name)') == 'login(token="***", user=name)'
+    assert source('os.environ["WANDB_API_KEY"] = "abc"') == 'os.environ["WANDB_API_KEY"] = "***"'
+    assert source(f'wandb.login(key="{"0a" * 20}")') == 'wandb.login(key="***")'
+    assert source('get("https://x.invalid/?token=abc")') == 'get("https://x.invalid/?token=***")'
+    assert source("login(token=args.token)") == "login(token=args.token)"
+    assert source("token = next(stream)") == "token = next(stream)"
+
+
+def test_command_loses_the_values_of_secret_options():
+    command = ["train", "--hf-token", "abc", "--password=two words", "--no-auth", "--steps", "5", "-u", "job.py"]
+    shared = ["train", "--hf-token", "***", "--password=***", "--no-auth", "--steps", "5", "-u", "job.py"]
+    assert redact_run(run_of(command=command)).command == shared
+
+
+@pytest.mark.parametrize("form", ["markdown", "json", "html"])
+def test_shared_forms_hold_nothing_private_unless_asked(form):
+    private = f"alice on node7 at 10.9.8.7 with {HUB_TOKEN}"
+    frame = py("f", file="/home/alice/job.py", user=True, source=f"# {private}", locals=(("password", "hunter2"),))
+    logs = [LogExcerpt("plog", "/home/alice/plog", [private, KEY_HEADER, "MIIEvQ"], private)]
+    culprit = rank(0, frame, failure=raised(private, frames=[frame]), logs=logs, notes=[private], command=[private])
+    run = run_of(culprit, summary=private, command=[private], environment={"MASTER_ADDR": "node7"}, notes=[private])
+    before = store.encode_stored(run)
+    for word in ("alice", "node7", "10.9.8.7", HUB_TOKEN, "hunter2", "MIIEvQ"):
+        assert word not in render(run, form)
+        assert word in render(run, form, redact=False)
+        assert word in render(run, "text")
+    assert store.encode_stored(run) == before
+
+
+def test_culprits_still_point_at_their_processes():
+    report = json.loads(render(run_of(rank(0, host="a"), rank(1, host="b", failure=raised("x"))), "json"))
+    [culprit] = report["verdict"]["culprits"]
+    assert [process["rank"] for process in report["processes"] if process["host"] == culprit["host"]] == [1]
+
+
+@pytest.mark.parametrize("unit", ["a", "a-", "1.", "://", "://a:", "token=", "token='", '"key",', "eyJ", "2001:", " "])
+def test_long_repetitive_text_does_not_stall(unit):
+    # A quadratic pattern would run into the suite's time limit.
+    assert message(unit * (600_000 // len(unit)) + "\nalice").endswith("user-1")

@@ -1,0 +1,52 @@
+import re
+
+from made_runs import LIBC, native, py, raised, rank, run_of, thread, thrown_on_worker, waiting_rank
+
+from debugtool.analysis.signature import signature
+from debugtool.model import Failure, Wait
+
+
+def crashed(*frames):
+    return run_of(rank(0, failure=Failure("crash", 1.0, "SIGSEGV", thread=thread(*frames))), kind="crash")
+
+
+def hung(*processes):
+    return run_of(*processes, kind="hang", culprits=processes)
+
+
+def test_healthy_run_has_no_signature():
+    assert signature(run_of(kind="ok")) is None
+
+
+def test_rank_host_path_line_and_message_do_not_count():
+    here = run_of(rank(1, failure=raised("index 7", frames=[py("load", 3, "/srv/a/job.py")])))
+    failure = raised("index 90", frames=[py("load", 4, "/srv/b/job.py")])
+    there = run_of(rank(5, host="other", failure=failure), rank(6, failure=failure))
+    assert signature(here) == signature(there)
+    assert re.fullmatch("[0-9a-f]{10}", signature(here))
+
+
+def test_different_failures_differ():
+    runs = [
+        run_of(rank(0, failure=raised("x"))),
+        run_of(rank(0, failure=raised("x", "ValueError"))),
+        run_of(rank(0, failure=raised("x", frames=[py("save")]))),
+        run_of(rank(0, failure=thrown_on_worker())),
+        crashed(native("f"), py("main")),
+        crashed(native("g"), py("main")),
+        hung(waiting_rank(0)),
+        hung(waiting_rank(0, "barrier")),
+    ]
+    assert len(set(map(signature, runs))) == len(runs)
+
+
+def test_stack_overflow_may_strike_anywhere_in_its_cycle():
+    first = crashed(native("a", repeat=9000, span=2), native("b"), py("main"))
+    second = crashed(native("leaf"), native("b", repeat=9007, span=2), native("a"), py("main"))
+    assert signature(first) == signature(second)
+
+
+def test_polling_loop_may_be_sampled_asleep_or_awake():
+    asleep = rank(0, native("clock_nanosleep", LIBC), py("await_file", 4), wait=Wait("sleep", "time.sleep"))
+    awake = rank(0, native("stat", LIBC), py("exists", file="/usr/lib/genericpath.py"), py("await_file", 3))
+    assert signature(hung(asleep)) == signature(hung(awake))
