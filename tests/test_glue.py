@@ -16,6 +16,7 @@ KINDS = [
     (py("_find_and_load", file="<frozen importlib._bootstrap>"), "importlib"),
     (py("wrapper", file="/opt/torch/distributed/c10d_logger.py"), "decorator"),
     (py("wrapper"), None),
+    (py("tell", file="/srv/dbgrun/debugtool/launch/hook/_dbgrun_hook/link.py"), "dbgrun"),
     (native("std::thread::join()", LIBSTDCXX), None),
     (native("std::__cxx11::basic_string<char>::substr(unsigned long)"), None),
     (native("PyInit_engine"), None),

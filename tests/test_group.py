@@ -1,6 +1,6 @@
 import random
 
-from made_runs import LIBC, PYTHON, native, py, raised, rank, waiting_rank
+from made_runs import LIBC, PYTHON, native, py, raised, rank, thread, waiting_rank
 
 from debugtool.analysis.group import group_processes, parting_frames
 from debugtool.model import Wait
@@ -43,6 +43,13 @@ def test_computing_ranks_are_grouped_by_the_call_that_they_entered():
     entry = [native("solve(int)"), native("cfunction_call", PYTHON), py("main")]
     ranks = [rank(number, native(leaf), *entry, motion="spinning") for number, leaf in enumerate(["dot", "axpy"])]
     assert ranks_by_group(*ranks) == [[0, 1]]
+
+
+def test_ranks_are_told_apart_by_the_thread_that_communicates_for_them():
+    ranks = [rank(number, py("backward"), wait=Wait("join", "backward")) for number in range(3)]
+    for process, call in zip(ranks, ["all_gather", "reduce_scatter", "all_gather"], strict=True):
+        process.threads.append(thread(py(call), tid=7, wait=Wait("collective", call)))
+    assert ranks_by_group(*ranks) == [[0, 2], [1]]
 
 
 def test_arguments_and_folders_do_not_split_a_group():

@@ -52,6 +52,7 @@ _NATIVE_LIBRARIES = {
     "ffi": _any_of(r"libffi[-.].*"),
 }
 
+_HOOK_FILES = _any_of(r"/_dbgrun_hook/", r"/debugtool/launch/hook/")
 # Kind, end of the file's path, function. The user's own Python frames are never glue.
 _PYTHON_GLUE = [
     (kind, re.compile(file), re.compile(function))
@@ -64,7 +65,6 @@ _PYTHON_GLUE = [
         ("nn.Module", r"/torch/nn/modules/module\.py$", r"_call_impl|_wrapped_call_impl|inner"),
         ("test runner", r"/(?:pluggy|_pytest)/(?:\w+/)?\w+\.py$|/unittest/(?:main|runner|suite)\.py$", r".*"),
         ("test runner", r"/unittest/case\.py$", r"run|__call__|_callTestMethod"),
-        (HOOK, r"/debugtool/launch/hook/", r".*"),
         ("decorator", r"", r"_?wrap(?:per|ped)(?:_fn|_func)?|inner|decorate_(?:context|autocast)|decorated"),
     ]
 ]
@@ -99,6 +99,9 @@ _SYSTEM_LIBRARIES = _any_of(
 def glue_kind(frame: Frame) -> str | None:
     """The machinery that this frame belongs to, or None if it is worth a line of its own."""
     if frame.kind == "python":
+        # In an editable install the hook lies outside site-packages, like the user's code.
+        if _HOOK_FILES.search(frame.file or ""):
+            return HOOK
         return None if frame.user else _python_glue(frame.file or "", frame.function or "")
     name = short_function(frame.function or "")
     library = base_name(frame.library or "")

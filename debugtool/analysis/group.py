@@ -10,6 +10,8 @@ from debugtool.analysis.glue import in_transport, is_telling
 from debugtool.analysis.names import base_name, short_function
 from debugtool.model import Failure, Frame, Frames, Process, PythonException, Thread, Throw
 
+_PEER_WAITS = ("collective", "send", "receive", "rendezvous", "finalize", "device")
+
 
 class Step(NamedTuple):
     """A frame without what differs between processes that run the same code: arguments, addresses and folders."""
@@ -36,6 +38,14 @@ class Group:
 
 def leading_thread(process: Process) -> Thread | None:
     return process.main_thread or next(iter(process.threads), None)
+
+
+def delegate_of(process: Process) -> Thread | None:
+    """The thread that waits for other ranks while the main thread waits for it, as in a backward pass."""
+    main = leading_thread(process)
+    if not (main and main.wait and main.wait.kind in ("join", "lock", "queue")):
+        return None
+    return next((thread for thread in process.threads if thread.wait and thread.wait.kind in _PEER_WAITS), None)
 
 
 def step_of(frame: Frame) -> Step:
@@ -109,6 +119,7 @@ def _process_key(process: Process) -> Hashable:
         process.role,
         failure and _failure_key(failure),
         None if located_by_failure else place_of(thread) if thread else process.status,
+        (delegate := delegate_of(process)) and place_of(delegate),
         frozenset(map(_exception_key, process.thread_exceptions)),
     )
 

@@ -71,7 +71,7 @@ def _waiting_traits(thread: Thread) -> list[str]:
     own = [_name(frame) for frame in thread.frames if frame.kind == "python" and frame.user]
     if thread.wait and thread.wait.kind not in _PASSING_WAITS:
         return [thread.wait.call, *own[:_PYTHON_CALLERS]]
-    return own[-1:] if thread.motion == "moving" and thread.loop != "polling" else own[:_PYTHON_CALLERS]
+    return own[-1:] if thread.motion == "moving" and thread.loop in (None, "bounded") else own[:_PYTHON_CALLERS]
 
 
 def _name(frame: Frame) -> str:

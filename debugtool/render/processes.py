@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from debugtool.analysis.glue import HOOK, glue_kind, telling_frame
-from debugtool.analysis.group import Group, leading_thread
+from debugtool.analysis.group import Group, delegate_of, leading_thread
 from debugtool.analysis.names import location, process_label
 from debugtool.model import LogExcerpt, Process, Thread
 from debugtool.render.blocks import Block, Quote, Remark, Section
@@ -12,8 +12,10 @@ from debugtool.render.stack import function_text, thread_stack
 from debugtool.render.words import activity, command_line, counted, duration, shorten, size, some, thread_name, who
 
 _VARIANTS = 3
-_ENTANGLED_THREADS = 6
+_ENTANGLED_THREADS = 4
 _LOG_LINES = 30
+# Python's locks and queues record no owner, so any thread in the user's code may be the one that is waited for.
+_OWNERLESS_WAITS = ("lock", "queue", "join")
 
 
 def group_section(group: Group, *, parting: int | None = None, with_host: bool = False) -> Section:
@@ -79,7 +81,13 @@ def foreground_threads(process: Process) -> list[Thread]:
         if following is None or any(following is thread for thread in chain):
             break
         chain.append(following)
-    return chain
+    related = [delegate_of(process)]
+    if main.wait and main.wait.kind in _OWNERLESS_WAITS and main.blocked_by is None:
+        related += [thread for thread in process.threads if any(frame.user for frame in thread.frames)]
+    if any(thread.gil == "holds" and thread.wait for thread in chain):
+        related += [thread for thread in process.threads if thread.gil == "waits"]
+    distinct = {id(thread): thread for thread in [*chain, *related] if thread}
+    return list(distinct.values())[:_ENTANGLED_THREADS]
 
 
 def _only_reports_failure(process: Process, thread: Thread) -> bool:

@@ -55,10 +55,17 @@ def thread_stack(title: str, thread: Thread, ending: Ending | None = None, parti
         states.append("holds the GIL" if thread.gil == "holds" else "waits for the GIL")
     if thread.blocked_by is not None:
         states.append(f"held up by thread {thread.blocked_by}")
-    # A stack of one kind of frame has nothing to merge.
-    mixed = thread.merge != "exact" and len({frame.kind for frame in thread.frames}) > 1
-    caveats = [_MERGE_CAVEATS[thread.merge] if mixed else None, thread.note]
-    return Stack(" · ".join(states), thread.frames, ending, parting, ": ".join(filter(None, caveats)) or None)
+    caveat = ": ".join(filter(None, [_merge_caveat(thread), thread.note]))
+    return Stack(" · ".join(states), thread.frames, ending, parting, caveat or None)
+
+
+def _merge_caveat(thread: Thread) -> str | None:
+    kinds = {frame.kind for frame in thread.frames}
+    if thread.merge == "exact" or not kinds:
+        return None
+    if len(kinds) == 1:
+        return "Python frames only" if "python" in kinds else "native frames only"
+    return _MERGE_CAVEATS[thread.merge]
 
 
 def thread_text(thread: Thread, *, all_frames: bool = False) -> str:
