@@ -14,7 +14,7 @@ KINDS = [
     (native("std::vector<int>::_M_range_check(unsigned long) const"), "C++ runtime"),
     (native("clone3", LIBC), "thread start"),
     (py("_find_and_load", file="<frozen importlib._bootstrap>"), "importlib"),
-    (py("wrapper", file="/opt/torch/distributed/c10d_logger.py"), "decorator"),
+    (py("_exception_logger.<locals>.wrapper", file="/opt/torch/distributed/c10d_logger.py"), "decorator"),
     (py("wrapper"), None),
     (py("tell", file="/srv/dbgrun/debugtool/launch/hook/_dbgrun_hook/link.py"), "dbgrun"),
     (native("std::thread::join()", LIBSTDCXX), None),

@@ -55,6 +55,7 @@ def test_deeply_nested_templates_need_no_recursion():
 
 def test_location_falls_back_to_the_library():
     assert location(Frame("python", "f", "/src/job.py", 10, None)) == "job.py:10"
+    assert location(Frame("python", "f", "/lib/ctypes/__init__.py", 5, None)) == "ctypes/__init__.py:5"
     assert location(Frame("native", "f", None, None, "/usr/lib/libmpi.so.40")) == "libmpi.so.40"
     assert location(Frame("native", None, None, None, None)) == ""
 

@@ -146,7 +146,7 @@ def test_thread_that_the_culprit_joins_stands_beside_it_and_idle_threads_are_cou
 
 def test_killed_rank_shows_memory_growth_and_where_it_was_last_seen():
     killed = rank(1, py("fill"), failure=Failure("killed", 12.0, "SIGKILL"), captured=10.5)
-    killed.memory = Memory(200_000_000, 600_000_000, 4.0)
+    killed.memory = Memory(200 << 20, 600 << 20, 4.0)
     assert in_order(render(run_of(killed), "text"), "grew from 200 MB to 600 MB", "Last seen 1.5 s earlier", "fill")
 
 

@@ -28,7 +28,7 @@ _NATIVE_NAMES = {
     INTERPRETER: _any_of(r"_?Py(?!Init_)[A-Z][A-Za-z]*_\w+$", r"_?Py_\w+$", r"_TAIL_CALL_"),
     "pybind11": _any_of(r"pybind11::", r"pybind11_", r"torch::detail::wrap_pybind_function"),
     "nanobind": _any_of(r"nanobind::"),
-    "Cython": _any_of(r"__Pyx_", r"__pyx_pw_"),
+    "Cython": _any_of(r"__Pyx_"),
     "ffi": _any_of(r"ffi_(?:call|closure)", r"(?:_ctypes_callproc|_call_function_pointer|PyCFuncPtr_call)$"),
     "dispatcher": _any_of(
         r"c10::(?:impl::|Dispatcher::|KernelFunction::|BoxedKernel::|(?:Typed)?OperatorHandle|callUnboxed)",
@@ -110,7 +110,8 @@ def glue_kind(frame: Frame) -> str | None:
     return next(by_name, None) or next(by_library, None)
 
 
-def _python_glue(file: str, function: str) -> str | None:
+def _python_glue(file: str, qualified_name: str) -> str | None:
+    function = qualified_name.rpartition(".")[2]
     return next((kind for kind, files, names in _PYTHON_GLUE if names.fullmatch(function) and files.search(file)), None)
 
 

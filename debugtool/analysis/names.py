@@ -82,9 +82,12 @@ def base_name(path: str) -> str:
 
 def location(frame: Frame) -> str:
     """`job.py:10`, or the library's name where there is no debug information, or nothing."""
-    if frame.file:
-        return f"{base_name(frame.file)}:{frame.line}" if frame.line else base_name(frame.file)
-    return base_name(frame.library or "")
+    if not frame.file:
+        return base_name(frame.library or "")
+    folder, _, name = frame.file.rpartition("/")
+    if folder and name in ("__init__.py", "__main__.py"):
+        name = f"{base_name(folder)}/{name}"
+    return f"{name}:{frame.line}" if frame.line else name
 
 
 def rank_ranges(ranks: Iterable[int]) -> str:

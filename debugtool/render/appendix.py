@@ -44,7 +44,7 @@ def background_threads(processes: list[Process], *, with_idle: bool) -> list[Sec
     if len(places) > _THREAD_STACKS:
         blocks.append(Remark(f"... and threads in {counted(len(places) - _THREAD_STACKS, 'more place')}", "quiet"))
     if idle:
-        names = some([f"{count:,} {name}" for name, count in idle.most_common()], 6, "name")
+        names = some([f"{name} ({count:,})" for name, count in idle.most_common()], 6, "name")
         blocks.append(Remark(f"{counted(idle.total(), 'idle thread')}: {', '.join(names)}", "quiet"))
     return [Section("Other threads", blocks)] if blocks else []
 
@@ -113,7 +113,7 @@ def notes(run: Run) -> list[Section]:
         *run.notes,
         *(f"{who(members)}: {note}" for note, members in processes.items()),
     ]
-    return _listing(NOTES, items, "note")
+    return _listing(NOTES, [" ".join(item.split()) for item in items], "note")
 
 
 def facts(run: Run) -> Iterator[tuple[str, str]]:

@@ -17,7 +17,7 @@ def failure_phrase(failure: Failure) -> str:
     """`raised KeyError`, `crashed with SIGSEGV`."""
     if failure.kind == "exception":
         error = failure.exceptions[0] if failure.exceptions else failure.throw
-        return f"raised {error.type if error else 'an exception'}"
+        return f"raised {error.type.rpartition('.')[2] if error else 'an exception'}"
     if failure.kind == "crash":
         return f"crashed with {failure.signal}" if failure.signal else "crashed"
     if failure.kind == "killed":
@@ -32,7 +32,7 @@ def failure_message(failure: Failure) -> str | None:
 
 def failure_blocks(failure: Failure) -> list[Block]:
     blocks: list[Block] = []
-    if failure.signal or failure.detail:
+    if failure.detail:
         blocks += _message(": ".join(filter(None, [failure.signal, failure.detail])))
     if throw := failure.throw:
         blocks += [*_message(f"Uncaught {_error_text(throw)}"), *_throw_blocks(throw)]

@@ -92,14 +92,15 @@ def _hidden_kinds(stack: Stack, marks: dict[int, list[str]]) -> list[str | None]
     """For each frame, the name under which it is folded, or None if it is shown."""
     frames = stack.frames
     kinds: list[str | None] = []
+    site = next((index for index, frame in enumerate(frames) if is_telling(frame)), len(frames))
     for index, frame in enumerate(frames):
         caller = frames[index + 1] if index + 1 < len(frames) else None
-        at_crash = stack.ending == "crashed" and index < _FRAMES_AT_CRASH and frame.function
+        at_crash = stack.ending == "crashed" and index < min(site, _FRAMES_AT_CRASH) and frame.function
         if index in marks or is_landmark(frame) or (at_crash and not _inside_system_call(frame, caller)):
             kinds.append(None)
         elif kind := glue_kind(frame):
             kinds.append(kind)
-        elif _inside_system_call(frame, caller):
+        elif _inside_system_call(frame, caller) or (index and frame.function is None and in_system_library(frame)):
             kinds.append(_SYSTEM)
         else:
             kinds.append(_UNNAMED if frame.function is None and index > 0 else None)

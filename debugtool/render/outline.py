@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from debugtool.analysis.group import Group, group_processes, leading_thread, parting_frames
 from debugtool.model import Process, Run
 from debugtool.render import appendix
-from debugtool.render.blocks import Outline, Remark, Section, Stack
+from debugtool.render.blocks import Outline, Remark, Section
 from debugtool.render.processes import group_section, group_title
 from debugtool.render.words import counted, some, some_lines, who
 
@@ -52,14 +52,9 @@ def outline(run: Run, grouping: Grouping, *, all_frames: bool = False, most_grou
         whole = [
             group_section(group, parting=partings.get(id(group)), with_host=with_host) for group in groups[:most_groups]
         ]
-        return [*(whole if all_frames else map(_without_launcher_stacks, whole)), *_overflow(groups[most_groups:])]
+        return whole + _overflow(groups[most_groups:])
 
-    def _without_launcher_stacks(section: Section) -> Section:
-        if section.group and section.group.first.role == "launcher" and id(section.group) not in blamed:
-            return replace(section, blocks=[block for block in section.blocks if not isinstance(block, Stack)])
-        return section
-
-    blamed = {id(group) for group in grouping.culprits}
+    helpers = sections([group for group in grouping.helpers if all_frames or not _left_quietly(group.first)])
     culprits, peers = sections(grouping.culprits), sections(grouping.peers)
     lead = min(len(culprits or peers), _LEADING_GROUPS)
     by_key = {process.key: process for process in run.processes}
@@ -73,7 +68,7 @@ def outline(run: Run, grouping: Grouping, *, all_frames: bool = False, most_grou
         rest=[
             *appendix.waits(run, by_key),
             *appendix.collectives(run),
-            *sections([group for group in grouping.helpers if all_frames or not _left_quietly(group.first)]),
+            *(helpers if all_frames else map(_abridged, helpers)),
             *appendix.background_threads(
                 [process for process in in_order if all_frames or process.role != "launcher"], with_idle=all_frames
             ),
@@ -104,6 +99,19 @@ def _overflow(groups: list[Group]) -> list[Section]:
     if unlisted := groups[_LISTED_GROUPS:]:
         titles.append(f"... and {who(member for group in unlisted for member in group.members)}")
     return [Section(f"{counted(len(groups), 'more group')}, in full in the JSON report", list(map(Remark, titles)))]
+
+
+def _abridged(section: Section) -> Section:
+    """Launchers and helpers such as multiprocessing's resource tracker only stand by, unless they fail first."""
+    if section.group is None:
+        return section
+    process = section.group.first
+    if process.logs or (process.failure and not process.failure.consequence):
+        return section
+    runs_own_code = any(frame.user for thread in process.threads for frame in thread.frames)
+    if process.role == "launcher" or (process.role == "child" and not (runs_own_code or process.failure)):
+        return replace(section, blocks=[])
+    return section
 
 
 def _left_quietly(process: Process) -> bool:

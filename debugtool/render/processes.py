@@ -21,10 +21,10 @@ _OWNERLESS_WAITS = ("lock", "queue", "join")
 def group_section(group: Group, *, parting: int | None = None, with_host: bool = False) -> Section:
     process = group.first
     blocks = failure_blocks(process.failure) if process.failure else []
-    if process.role in ("child", "server") and process.command:
+    if process.role in ("child", "server") and process.command and not process.forked:
         blocks.insert(0, Remark(f"Command: {shorten(command_line(process.command), 200)}", "quiet"))
     blocks += _other_messages(group)
-    blocks += _fate(process)
+    blocks += _memory(process)
     for position, thread in enumerate(foreground_threads(process)):
         if not is_shown(thread.frames, blocks):
             blocks.append(thread_stack(_thread_title(process, thread), thread, parting=None if position else parting))
@@ -112,12 +112,13 @@ def _thread_title(process: Process, thread: Thread) -> str:
     return name[0].upper() + name[1:]
 
 
-def _fate(process: Process) -> Iterator[Block]:
+def _memory(process: Process) -> Iterator[Block]:
     failure, memory = process.failure, process.memory
-    if memory and failure and failure.kind == "killed" and not failure.consequence:
-        change = f"from {size(memory.first)} to {size(memory.last)}"
-        verb = "grew" if memory.last > memory.first else "went"
-        yield Remark(f"Resident memory {verb} {change} in its last {duration(memory.seconds)}.")
+    if memory and failure and failure.signal == "SIGKILL" and not failure.consequence:
+        first, last = size(memory.first), size(memory.last)
+        verb = "grew" if memory.last > memory.first else "fell"
+        change = f"stayed at {last}" if first == last else f"{verb} from {first} to {last}"
+        yield Remark(f"Resident memory {change} in its last {duration(memory.seconds)}.")
 
 
 def _other_messages(group: Group) -> Iterator[Block]:

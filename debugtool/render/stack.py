@@ -47,9 +47,10 @@ class View:
 
 def thread_stack(title: str, thread: Thread, ending: Ending | None = None, parting: int | None = None) -> Stack:
     states = [title]
-    if ending is None and (doing := activity(thread)):
+    said_below = thread.gil == "waits" and thread.wait and thread.wait.kind == "gil"
+    if ending is None and not said_below and (doing := activity(thread)):
         states.append(doing)
-    if ending is None and thread.syscall_file:
+    if ending is None and thread.syscall_file and thread.syscall_file not in states[-1]:
         states.append(f"on {thread.syscall_file}")
     if thread.gil:
         states.append("holds the GIL" if thread.gil == "holds" else "waits for the GIL")

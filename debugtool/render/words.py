@@ -53,8 +53,7 @@ def duration(seconds: float) -> str:
 
 
 def size(byte_count: int) -> str:
-    megabytes = max(0, min(byte_count, 2**64)) / 1e6
-    return f"{megabytes:.0f} MB" if megabytes < 10_000 else f"{megabytes / 1000:.1f} GB"
+    return f"{max(0, min(byte_count, 2**64)) / 2**20:,.0f} MB"
 
 
 def ranks_phrase(ranks: Iterable[int]) -> str:
@@ -99,6 +98,8 @@ def thread_name(thread: Thread) -> str:
 
 
 def activity(thread: Thread) -> str | None:
+    if thread.wait and thread.wait.kind == "gil":
+        return "waiting for the GIL"
     if thread.wait:
         return "idle" if thread.wait.kind == "idle" else f"waiting in {thread.wait.call}"
     return "running" if thread.motion == "moving" else thread.motion
