@@ -12,6 +12,7 @@ Confidence = Literal["certain", "likely", "unknown"]
 VerdictKind = Literal["ok", "exception", "crash", "hang", "killed", "exit"]
 Role = Literal["rank", "worker", "launcher", "scheduler", "server", "main", "child"]
 Trigger = Literal["exit", "failure", "hang", "suspicion", "timeout", "signal", "attach", "core", "logs"]
+Loop = Literal["sleeping", "polling", "bounded"]
 WaitKind = Literal[
     "collective", "send", "receive", "rendezvous", "finalize", "device",
     "lock", "queue", "join", "gil", "io", "input", "sleep", "poll", "idle",
@@ -91,13 +92,15 @@ class Thread(Struct, omit_defaults=True):
     wait: Wait | None = None
     # Over several samples: never woke; woke or ran but stayed on its line; changed line or did I/O.
     motion: Literal["stuck", "spinning", "moving"] | None = None
+    # It used a real share of a processor over those samples.
+    busy: bool = False
     # The system call that it sleeps in, and the file that the call is about.
     syscall: str | None = None
     syscall_file: str | None = None
     # Seconds until its sleep ends by itself.
     sleep_left: float | None = None
-    # The loop around its innermost own line: one that only waits for a condition, or one that counts to an end.
-    loop: Literal["polling", "bounded"] | None = None
+    # The user's loop that it is in: one that only sleeps or spins until a condition holds, or one that counts to an end.
+    loop: Loop | None = None
     # The thread that it joins, or that owns the mutex it wants.
     blocked_by: int | None = None
 
@@ -196,6 +199,8 @@ class Process(Struct, omit_defaults=True):
     world_size: int | None = None
     # How many ranks the launcher said that it starts, where the program asked for another number.
     launched_size: int | None = None
+    # Some of its peers are out of view: on other hosts, or not among the processes that were attached to.
+    spans_hosts: bool = False
     command: list[str] = []
     started: float | None = None
     ended: float | None = None

@@ -1,0 +1,145 @@
+"""Which C++ throw became a failure. Neither the first nor the last is right: most are caught, and some only carry."""
+
+import re
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from debugtool.analysis.glue import telling_frame
+from debugtool.model import Frames
+
+# They carry a Python exception through C++, or end an iteration.
+_CARRIERS = re.compile(r".*(error_already_set|python_error|stop_iteration|next_overload|forced_unwind)$")
+# What binding libraries make of exceptions whose message dbgrun cannot read.
+_TRANSLATIONS = {"MemoryError": ("std::bad_alloc", "std::bad_array_new_length"), "TypeError": ("std::bad_cast",)}
+_RAISED_BY_THE_INTERPRETER = {
+    *("TypeError", "AttributeError", "NameError", "UnboundLocalError", "KeyError", "IndexError", "ValueError"),
+    *("ZeroDivisionError", "AssertionError", "KeyboardInterrupt", "RecursionError", "MemoryError", "ImportError"),
+}
+_COMPILED_SOURCES = (".pyx", ".pxi", ".pxd", ".c", ".cpp")
+_TELLING_LENGTH = 8
+_JUST_BEFORE = 1.0
+
+
+class ThrowEvent(NamedTuple):
+    tid: int
+    time: float
+    # The innermost Python function and line of that thread, where py-spy was asked.
+    python: tuple[str, int] | None
+
+
+class ThrowFacts(NamedTuple):
+    type: str
+    message: str | None
+    # The throw and its rethrows, oldest first.
+    events: Sequence[ThrowEvent]
+    # Thrown in a worker process, which can only pass on its text.
+    remote: bool = False
+
+
+class ExceptionFacts(NamedTuple):
+    type: str
+    message: str
+    frames: Frames
+    by_statement: bool
+    tid: int
+    time: float
+
+
+def is_carrier(type_name: str) -> bool:
+    return bool(_CARRIERS.match(type_name))
+
+
+def _first_line(message: str | None) -> str:
+    return (message or "").strip().partition("\n")[0]
+
+
+def _newest_first(throws: Sequence[ThrowFacts]) -> list[int]:
+    real = (index for index, throw in enumerate(throws) if not is_carrier(throw.type))
+    return sorted(real, key=lambda index: throws[index].events[-1].time, reverse=True)
+
+
+def throw_behind(exception: ExceptionFacts, throws: Sequence[ThrowFacts], ignored_until: float) -> int | None:
+    """The index of the throw that Python turned into this exception. Throws were not recorded up to `ignored_until`."""
+    frames = (frame for frame in exception.frames if not (frame.file or "").endswith(_COMPILED_SOURCES))
+    place = next(((frame.function, frame.line) for frame in frames), None)
+    is_last_here = True
+    for index in _newest_first(throws):
+        throw, text = throws[index], _first_line(throws[index].message)
+        here = [] if throw.remote else [event for event in throw.events if event.tid == exception.tid]
+        places = {event.python for event in here if event.python}
+        quoted = bool(text) and text in exception.message
+        if place in places and not exception.by_statement:
+            if (
+                quoted
+                or _reworded(text, exception.message)
+                or (not text and is_last_here and _may_become(throw, exception))
+            ):
+                return index
+        elif here and not places and not exception.by_statement and throw.events[-1].time > ignored_until:
+            recent = is_last_here and exception.time - throw.events[-1].time < _JUST_BEFORE
+            if quoted or (not text and recent and _may_become(throw, exception)):
+                return index
+        elif quoted and len(text) >= _TELLING_LENGTH and (throw.remote or (not here and place in _places(throw))):
+            if exception.by_statement or not throw.remote:
+                return index
+        is_last_here = is_last_here and not here
+    return None
+
+
+def _places(throw: ThrowFacts) -> set[tuple[str, int] | None]:
+    """Python hands an exception from thread to thread with its traceback, as a Future does."""
+    return {event.python for event in throw.events if event.python}
+
+
+def _reworded(text: str, message: str) -> bool:
+    """torch replaces C++ type names in a message on its way to Python."""
+    return bool(text) and SequenceMatcher(None, text[:200], _first_line(message)[:200]).ratio() > 0.8
+
+
+def _may_become(throw: ThrowFacts, exception: ExceptionFacts) -> bool:
+    if exception.type in _RAISED_BY_THE_INTERPRETER:
+        return throw.type in _TRANSLATIONS.get(exception.type, ())
+    return True
+
+
+def may_come_from_cpp(exception: ExceptionFacts) -> bool:
+    return not exception.by_statement and exception.type not in ("NameError", "AttributeError", "KeyboardInterrupt")
+
+
+def wrapped_origin(index: int, throws: Sequence[ThrowFacts]) -> int | None:
+    """The throw that C++ code caught just before it threw this one with the same text, or more."""
+    outer, start = throws[index], throws[index].events[0]
+    for other in _newest_first(throws):
+        inner, text = throws[other], _first_line(throws[other].message)
+        last = inner.events[-1]
+        if other != index and not inner.remote and last.tid == start.tid and last.time <= start.time:
+            handed_over = inner.events[0].tid != start.tid
+            wraps = len(text) >= _TELLING_LENGTH and text in (outer.message or "")
+            adds = text != _first_line(outer.message)
+            return other if wraps and (adds or handed_over) and start.time - last.time < _JUST_BEFORE else None
+    return None
+
+
+def unhandled_throw(
+    frames: Frames, tid: int, when: float, throws: Sequence[ThrowFacts], ignored_until: float
+) -> int | None:
+    """The throw that made the runtime call std::terminate, given the stack that aborted."""
+    names = " ".join(frame.function or "" for frame in frames[:40])
+    if not re.search(r"terminate|__gxx_personality", names) and not re.search(r"__cxa_(re)?throw", names):
+        return None
+    still_throwing = re.search(r"__cxa_(re)?throw|rethrow_exception|__gxx_personality|_Unwind_|call_terminate", names)
+    on_thread = [index for index, throw in enumerate(throws) if throw.events[-1].tid == tid and not throw.remote]
+    last = max(on_thread, key=lambda index: throws[index].events[-1].time, default=None)
+    if last is None or throws[last].events[-1].time < ignored_until:
+        return None
+    # Without an exception in flight, terminate has other causes, such as a std::thread that was never joined.
+    site = telling_frame(frames)
+    in_thread_destructor = "std::thread::~thread" in names or (site is not None and "::~" in (site.function or ""))
+    soon = when - throws[last].events[-1].time < 0.25 and not in_thread_destructor
+    return last if still_throwing or soon else None
+
+
+def last_throw(throws: Sequence[ThrowFacts], since: float) -> int | None:
+    """The best that can be offered for a process that exited without showing its Python exception."""
+    return next((index for index in _newest_first(throws) if throws[index].events[-1].time > since), None)

@@ -1,0 +1,112 @@
+"""One process's failure, in a sentence or two."""
+
+from debugtool.analysis.glue import telling_frame
+from debugtool.analysis.phrases import headline, megabytes, named, own_site, python_site, site
+from debugtool.model import Failure, Frame, Process, PythonException, Throw
+
+_NOTABLE_GROWTH = 32 << 20
+
+
+def describe_failure(process: Process, failure: Failure) -> list[str]:
+    """The first sentence follows `rank 1 failed: `."""
+    if failure.kind == "killed":
+        return _killed(process, failure)
+    if failure.throw and failure.signal:
+        ending = f"which nothing caught: terminate called, {failure.signal}"
+        return [f"{_thrown(failure.throw)}, {ending}", *_throw_site(failure.throw, None)]
+    if failure.kind == "crash":
+        return _crash(process, failure)
+    if failure.exceptions:
+        return _exception(process, failure)
+    place = site(failure.thread.frames) if failure.thread else ""
+    sentences = [f"exit status {process.status}{place}" if process.status is not None else f"it is exiting{place}"]
+    if failure.detail:
+        sentences.append(headline(failure.detail))
+    if failure.throw:
+        sentences += [f"its last C++ exception was {_thrown(failure.throw)}", *_throw_site(failure.throw, None)]
+    return sentences
+
+
+def _thrown(throw: Throw) -> str:
+    return f'{throw.type} "{headline(throw.message)}"' if throw.message else throw.type
+
+
+def _raised(exception: PythonException) -> str:
+    message = headline(exception.message)
+    return f"{exception.type}: {message}" if message else exception.type
+
+
+def _exception(process: Process, failure: Failure) -> list[str]:
+    last = failure.exceptions[0]
+    carrier = next((exception for exception in failure.exceptions if exception.throw), None)
+    if last.throw:
+        seen_as = last.type if last.throw.message else _raised(last)
+        sentences = [
+            f"{_thrown(last.throw)}, seen in Python as {seen_as}",
+            *_throw_site(last.throw, python_site(last.frames)),
+        ]
+    else:
+        sentences = [_raised(last), *([f"raised{site(last.frames)}"] if last.frames else [])]
+        root = carrier or failure.exceptions[-1]
+        if root.throw:
+            sentences += [f"it began as {_thrown(root.throw)}", *_throw_site(root.throw, python_site(root.frames))]
+        elif root is not last:
+            sentences.append(f"it began as {_raised(root)}{own_site(root.frames)}")
+    if failure.handled:
+        ending = "exited" if process.status is None else f"exited with status {process.status}"
+        sentences.append(f"the exception was caught, and the process then {ending}")
+    return sentences
+
+
+def _throw_site(throw: Throw, reached: Frame | None) -> list[str]:
+    if throw.thrown is None:
+        return [f"its throw was not seen; rethrown{site(throw.rethrown.frames)}"] if throw.rethrown else []
+    frames = throw.thrown.frames
+    inner = telling_frame(frames)
+    if any(frame.kind == "python" for frame in frames) or inner is None:
+        return [f"thrown{site(frames)}"]
+    elsewhere = throw.rethrown is None or throw.rethrown.tid != throw.thrown.tid
+    sentence = f"thrown in {named(inner)}{' on a C++ thread' if elsewhere and throw.thrown.merge == 'exact' else ''}"
+    return [f"{sentence}, reached Python in {named(reached)}" if reached else sentence]
+
+
+def _crash(process: Process, failure: Failure) -> list[str]:
+    sentences = [f"{failure.signal}, {failure.detail}" if failure.detail else str(failure.signal)]
+    if failure.thread is None:
+        return [*sentences, "where is not known, since the process was not traced"]
+    frames = failure.thread.frames
+    names = {frame.function for frame in frames}
+    has_python = any(frame.kind == "python" for frame in frames)
+    where = site(frames) or (f" in {named(frames[0])}" if frames else "")
+    if "Py_FinalizeEx" in names:
+        where += ", while the interpreter was shutting down"
+    elif names & {"exit", "__run_exit_handlers"} and not has_python:
+        where += ", at exit, after the interpreter had shut down"
+    elif failure.thread.tid != process.pid:
+        main = process.main_thread
+        caller = None if has_python or main is None else python_site(main.frames)
+        where += f", on thread {failure.thread.tid}" + (
+            f" while the main thread was in {named(caller)}" if caller else ""
+        )
+    sentences.append(f"crashed{where}")
+    if failure.handled:
+        sentences.append(f"a signal handler took it, and exited with status {process.status}")
+    return sentences
+
+
+def _killed(process: Process, failure: Failure) -> list[str]:
+    cause = (
+        f"killed by {failure.signal}" if failure.signal else "it vanished without a word, as after SIGKILL or a crash"
+    )
+    sentences = [f"{cause}, {failure.detail}" if failure.detail else cause]
+    main = failure.thread or process.main_thread
+    if main and main.frames:
+        before = failure.time - (process.captured or failure.time)
+        sentences.append(f"last seen{f' {before:.1f} s before' if before >= 0.05 else ''}{own_site(main.frames)}")
+    if memory := process.memory:
+        if memory.last - memory.first > _NOTABLE_GROWTH:
+            growth = f"from {megabytes(memory.first)} to {megabytes(memory.last)}"
+            sentences.append(f"its memory grew {growth} in its last {max(memory.seconds, 1):.0f} s")
+        elif failure.signal in ("SIGKILL", None):
+            sentences.append(f"its memory was not growing, at {megabytes(memory.last)}")
+    return sentences

@@ -1,0 +1,94 @@
+"""Reading Python source to tell a loop that only waits from one that works or counts to an end."""
+
+import ast
+import warnings
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from debugtool.model import Loop
+
+_SLEEPS = {"sleep", "wait"}
+_POLLS = {
+    *("is_completed", "is_set", "is_alive", "exists", "is_file", "isfile", "poll", "empty", "done", "ready", "query"),
+    *("check", "locked", "Test", "test", "Testall", "testall", "Testany", "Iprobe", "iprobe", "Improbe"),
+}
+_REPORTS = {"print", "debug", "info", "warning", "flush"}
+_CLOCKS = {"time", "monotonic", "perf_counter", "now", "utcnow", "time_ns", "monotonic_ns", "process_time"}
+_ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+
+
+class LoopSpan(NamedTuple):
+    first: int
+    last: int
+    kind: Loop | None
+
+
+@lru_cache(maxsize=64)
+def loops_in(source: str) -> list[LoopSpan]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree = ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return []
+    loops = [node for node in ast.walk(tree) if isinstance(node, ast.While | ast.For)]
+    return [LoopSpan(loop.lineno, loop.end_lineno or loop.lineno, _kind(loop)) for loop in loops]
+
+
+def loop_at(source: str, line: int) -> LoopSpan | None:
+    around = [loop for loop in loops_in(source) if loop.first <= line <= loop.last]
+    return max(around, key=lambda loop: loop.first, default=None)
+
+
+def _called(node: ast.AST) -> set[str]:
+    functions = (call.func for call in ast.walk(node) if isinstance(call, ast.Call))
+    return {getattr(function, "attr", None) or getattr(function, "id", "") for function in functions}
+
+
+def _named(node: ast.AST) -> set[str]:
+    return {ast.unparse(name) for name in ast.walk(node) if isinstance(name, ast.Name | ast.Attribute)}
+
+
+def _statements(loop: ast.While) -> Iterator[ast.stmt]:
+    return (node for statement in loop.body for node in ast.walk(statement) if isinstance(node, ast.stmt))
+
+
+def _kind(loop: ast.While | ast.For) -> Loop | None:
+    if isinstance(loop, ast.For):
+        return "bounded"
+    statements = list(_statements(loop))
+    branches = [node for node in statements if isinstance(node, ast.If)]
+    exits = [loop.test, *(node.test for node in branches if isinstance(node.body[-1], ast.Break | ast.Return))]
+    if any(_runs_out(test, statements) for test in exits):
+        return "bounded"
+    tested = set().union(*(_named(test) for test in [loop.test, *(node.test for node in branches)]))
+    if not all(_only_waits(statement, tested) for statement in statements):
+        return None
+    called = _called(loop)
+    if called & _POLLS and called <= _POLLS | _SLEEPS | _REPORTS | _CLOCKS | {"any", "all"}:
+        return "polling"
+    return "sleeping" if called & _SLEEPS else None
+
+
+def _runs_out(test: ast.expr, statements: list[ast.stmt]) -> bool:
+    """Whether the test looks at the clock, or at something that the loop counts or consumes."""
+    counted = {ast.unparse(node.target) for node in statements if isinstance(node, ast.AugAssign)}
+    for node in statements:
+        if isinstance(node, ast.Assign) and (_called(node) & _CLOCKS or _named(node.value) & _named(node.targets[0])):
+            counted |= _named(node.targets[0])
+    timed = any(
+        isinstance(node, ast.Compare) and isinstance(node.ops[0], _ORDERINGS) and _called(node) & _CLOCKS
+        for node in ast.walk(test)
+    )
+    return timed or bool(_named(test) & counted)
+
+
+def _only_waits(statement: ast.stmt, tested: set[str]) -> bool:
+    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
+        function = statement.value.func
+        return (getattr(function, "attr", None) or getattr(function, "id", "")) in _SLEEPS | _POLLS | _REPORTS
+    if isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign):
+        targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+        return _called(statement) <= _CLOCKS | {"min"} or any(_named(target) & tested for target in targets)
+    return not isinstance(statement, ast.For | ast.While)

@@ -1,0 +1,227 @@
+"""Which process is which rank, from what launchers put in the environment and what the processes say."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from debugtool.model import Role
+
+Variables = Mapping[str, str]
+
+
+class Scheme(NamedTuple):
+    """One launcher's variables. A name that is missing from the environment raises KeyError in `rank`."""
+
+    names: tuple[str, ...]
+    rank: Callable[[Variables], int]
+    size: Callable[[Variables], int]
+    local_size: str = ""
+
+
+def _plain(rank: str, size: str, local_size: str = "", *others: str) -> Scheme:
+    return Scheme((rank, size, local_size, *others), lambda env: int(env[rank]), lambda env: int(env[size]), local_size)
+
+
+def _byteps_rank(env: Variables) -> int:
+    if "BYTEPS_GLOBAL_RANK" in env:
+        return int(env["BYTEPS_GLOBAL_RANK"])
+    return int(env.get("BYTEPS_LOCAL_RANK", 0)) + int(env["DMLC_WORKER_ID"]) * int(env.get("BYTEPS_LOCAL_SIZE", 1))
+
+
+def _lightning_rank(env: Variables) -> int:
+    if int(env.get("NODE_RANK", 0)):
+        raise KeyError("NODE_RANK")  # no variable gives the ranks on each node, so the process group has to tell
+    return int(env["LOCAL_RANK"])
+
+
+# Launchers that usually run inside others come first.
+SCHEMES = (
+    _plain("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "LOCAL_RANK", "TORCHELASTIC_RUN_ID"),
+    _plain("HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_SIZE"),
+    Scheme(
+        ("BYTEPS_GLOBAL_RANK", "BYTEPS_LOCAL_RANK", "BYTEPS_LOCAL_SIZE", "DMLC_WORKER_ID", "DMLC_NUM_WORKER"),
+        _byteps_rank,
+        lambda env: int(env["DMLC_NUM_WORKER"]) * int(env.get("BYTEPS_LOCAL_SIZE", 1)),
+    ),
+    _plain("MS_NODE_ID", "MS_WORKER_NUM"),
+    Scheme(("RANK_ID", "RANK_SIZE"), lambda env: int(env["RANK_ID"]), lambda env: int(env["RANK_SIZE"])),
+    _plain("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    _plain("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE"),
+    _plain("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),
+    Scheme(("LOCAL_RANK", "NODE_RANK", "WORLD_SIZE"), _lightning_rank, lambda env: int(env["WORLD_SIZE"])),
+    _plain("SLURM_PROCID", "SLURM_NTASKS"),
+    _plain("PMIX_RANK", "PMIX_SIZE"),
+)
+SERVICE_ROLES: "dict[tuple[str, str], Role]" = {
+    ("MS_ROLE", "MS_SCHED"): "scheduler",
+    ("MS_ROLE", "MS_PSERVER"): "server",
+    ("MS_ROLE", "MS_SERVER"): "server",
+    ("DMLC_ROLE", "scheduler"): "scheduler",
+    ("DMLC_ROLE", "server"): "server",
+}
+_MASTER_ADDRESSES = ("MASTER_ADDR", "MS_SCHED_HOST", "DMLC_PS_ROOT_URI")
+VARIABLES = frozenset(
+    [name for scheme in SCHEMES for name in scheme.names if name]
+    + [name for name, _ in SERVICE_ROLES]
+    + [*_MASTER_ADDRESSES, "SLURM_STEP_NUM_NODES"]
+)
+LAUNCHERS = frozenset(
+    {"torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate", "deepspeed", "horovodrun"}
+    | {"msrun", "bpslaunch", "dbgrun"}
+)
+
+
+@dataclass
+class Identity:
+    """What is known of one Python process."""
+
+    pid: int
+    # Its nearest Python ancestor in the job.
+    parent: int | None
+    command: list[str]
+    variables: dict[str, str] = field(default_factory=dict)
+    forked: bool = False
+    multiprocessing: bool = False
+    # The `rank` argument of a multiprocessing child's function.
+    argument_rank: int | None = None
+    # Rank and size in the process group that it joined, or asked to join.
+    group: tuple[int | None, int] | None = None
+
+
+class Placement(NamedTuple):
+    role: "Role"
+    rank: int | None = None
+    worker_of: int | None = None
+    world_size: int | None = None
+    launched_size: int | None = None
+    spans_hosts: bool = False
+
+
+class _Claim(NamedTuple):
+    rank: int
+    size: int | None = None
+    local_size: int | None = None
+
+
+def _number(read: Callable[[Variables], int], variables: Variables) -> int | None:
+    try:
+        number = read(variables)
+    except (KeyError, ValueError):
+        return None
+    return number if 0 <= number < 2**31 else None
+
+
+def claim_in(variables: Variables, inherited: Variables) -> _Claim | None:
+    """The rank in the variables that were set for this very process, so the innermost launcher wins."""
+    for scheme in SCHEMES:
+        is_own = any(name in variables and variables[name] != inherited.get(name) for name in scheme.names)
+        if is_own and (rank := _number(scheme.rank, variables)) is not None:
+            local_size = variables.get(scheme.local_size, "")
+            return _Claim(rank, _number(scheme.size, variables), int(local_size) if local_size.isdecimal() else None)
+    return None
+
+
+def place(identities: Iterable[Identity]) -> dict[int, Placement]:
+    by_pid = {identity.pid: identity for identity in identities}
+    families: dict[int | None, list[Identity]] = defaultdict(list)
+    for identity in by_pid.values():
+        families[identity.parent if identity.parent in by_pid else None].append(identity)
+    order = list(families[None])
+    claims: dict[int, _Claim] = _claims_of(order, None)
+    for parent in order:
+        claims |= _claims_of(families[parent.pid], parent)
+        order += families[parent.pid]
+
+    launchers = {identity.pid for identity in order if _is_known_launcher(identity)}
+    for identity in reversed(order):
+        below = [child for child in families[identity.pid] if child.pid in claims or child.pid in launchers]
+        if below and not _is_first_among_equals(identity, below, claims):
+            launchers.add(identity.pid)
+
+    placements: dict[int, Placement] = {}
+    for identity in order:
+        above = placements.get(identity.parent or 0)
+        placements[identity.pid] = _placement(identity, above, claims.get(identity.pid), identity.pid in launchers)
+    return placements
+
+
+def _claims_of(children: list[Identity], parent: Identity | None) -> dict[int, _Claim]:
+    inherited = parent.variables if parent else {}
+    parent_claim = claim_in(inherited, {})
+    several_arguments = len({child.argument_rank for child in children} - {None}) > 1
+    claims = {}
+    for child in children:
+        claim = claim_in(child.variables, inherited)
+        is_copy = child.forked or child.multiprocessing
+        if is_copy and parent and (parent.group or (claim and parent_claim and claim.rank == parent_claim.rank)):
+            continue
+        if child.group and child.group[0] is not None:
+            claim = (claim or _Claim(0))._replace(rank=child.group[0])
+        elif child.argument_rank is not None and (several_arguments or not parent_claim):
+            claim = claim or _Claim(child.argument_rank)
+        if claim and not _service_role(child):
+            claims[child.pid] = claim
+    # A launcher that carries a rank itself, or sets each in its own environment, has one child that looks the same.
+    if (
+        parent
+        and parent_claim
+        and not parent.group
+        and all(claim.rank != parent_claim.rank for claim in claims.values())
+    ):
+        kinds = {_kind(child) for child in children if child.pid in claims}
+        twin = next((child for child in children if child.pid not in claims and _kind(child) in kinds), None)
+        if twin and claim_in(twin.variables, {}) == parent_claim:
+            claims[twin.pid] = parent_claim
+    return claims
+
+
+def _kind(identity: Identity) -> tuple[bool, bool, str]:
+    return identity.forked, identity.multiprocessing, program_of(identity.command)
+
+
+def program_of(command: list[str]) -> str:
+    """The script or module, without its folder."""
+    words = (word for word in command[1:] if not word.startswith("-"))
+    return next(words, "").rpartition("/")[2]
+
+
+def _is_known_launcher(identity: Identity) -> bool:
+    return not (identity.forked or identity.multiprocessing) and program_of(identity.command) in LAUNCHERS
+
+
+def _is_first_among_equals(identity: Identity, children: list[Identity], claims: dict[int, _Claim]) -> bool:
+    """Lightning's rank 0 starts the other ranks as copies of its own command."""
+    own = claims.get(identity.pid)
+    if own is None or any(child.pid in claims and claims[child.pid].rank == own.rank for child in children):
+        return False
+    return bool(identity.group) or all(_kind(child) == _kind(identity) for child in children)
+
+
+def _service_role(identity: Identity) -> "Role | None":
+    return next((role for (name, value), role in SERVICE_ROLES.items() if identity.variables.get(name) == value), None)
+
+
+def _placement(identity: Identity, above: Placement | None, claim: _Claim | None, is_launcher: bool) -> Placement:
+    if is_launcher:
+        return Placement("launcher")
+    if claim:
+        size = identity.group[1] if identity.group else claim.size
+        launched = claim.size if claim.size != size else None
+        return Placement("rank", claim.rank, None, size, launched, _spans_hosts(identity.variables, claim))
+    if above and above.role in ("rank", "worker"):
+        return Placement("worker", worker_of=above.worker_of if above.rank is None else above.rank)
+    service = _service_role(identity)
+    if service and not (above and above.role in (service, "child") and (identity.forked or identity.multiprocessing)):
+        return Placement(service)
+    return Placement("child" if above else "main")
+
+
+def _spans_hosts(variables: Variables, claim: _Claim) -> bool:
+    if claim.local_size and claim.size:
+        return claim.local_size < claim.size
+    if "SLURM_STEP_NUM_NODES" in variables:
+        return variables["SLURM_STEP_NUM_NODES"] != "1"
+    masters = [variables[name] for name in _MASTER_ADDRESSES if name in variables]
+    return any(not master.startswith(("127.", "localhost", "::1")) for master in masters)

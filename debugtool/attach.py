@@ -1,0 +1,151 @@
+"""Capturing a job that is already running."""
+
+import os
+import platform
+import time
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from debugtool import store
+from debugtool.analysis.verdict import judge
+from debugtool.capture import context, procfs
+from debugtool.capture.discovery import Survey, python_processes_under
+from debugtool.capture.permissions import explain_refusal
+from debugtool.capture.subject import Subject
+from debugtool.errors import DbgrunError
+from debugtool.launch.channel import call_supervisor, supervisor_address
+from debugtool.model import Process, Run
+from debugtool.symbols.process import describe_process
+from debugtool.symbols.resolver import Resolver
+
+SAMPLES = 3
+INTERVAL = 0.5
+_SUPERVISOR_WAIT = 120.0
+
+Progress = Callable[[str], None]
+
+
+def attach(
+    pids: Iterable[int],
+    *,
+    ranks: Collection[int] | None = None,
+    samples: int = SAMPLES,
+    interval: float = INTERVAL,
+    with_locals: bool = False,
+    progress: Progress = lambda step: None,
+) -> Run:
+    """A launcher's pid stands for every Python process under it."""
+    named = list(dict.fromkeys(pids))
+    found = python_processes_under(named)
+    notes = [f"pid {pid}: {_why_nothing(pid)}" for pid in named if not python_processes_under([pid])]
+    if not found:
+        raise DbgrunError("\n".join(f"cannot attach to {note}" for note in notes) or "no process was named")
+    run = Run(trigger="attach", started=time.time(), hosts=[context.this_host()], notes=notes)
+    with suppress(OSError):
+        run.command = procfs.command(named[0])
+    for address in {address for address in map(supervisor_address, found) if address}:
+        progress("asking the dbgrun that runs the job")
+        _add_supervised(run, address, set(found), samples, interval)
+    answered = {process.pid for process in run.processes}
+    if rest := [pid for pid in found if pid not in answered]:
+        _add_direct(run, Survey(rest), ranks, samples, interval, with_locals, progress)
+    _keep_ranks(run, ranks)
+    if not any(thread.frames for process in run.processes for thread in process.threads):
+        reasons = [f"cannot attach to pid {process.pid}: {'; '.join(process.notes)}" for process in run.processes]
+        raise DbgrunError("\n".join(reasons[:8]) or "no process has one of the ranks that --rank names")
+    _mark_partial_view(run, is_filtered=ranks is not None, named=named)
+    run.ended = time.time()
+    return judge(run)
+
+
+def _why_nothing(pid: int) -> str:
+    if not procfs.is_running(pid):
+        return "there is no such process"
+    return "it is not a Python process, and has none under it"
+
+
+def _add_supervised(run: Run, address: str, pids: set[int], samples: int, interval: float) -> None:
+    """A thread can have only one tracer, so the dbgrun that has them captures them."""
+    try:
+        with call_supervisor(address, {"event": "capture", "samples": samples, "interval": interval}) as connection:
+            connection.socket.settimeout(_SUPERVISOR_WAIT + samples * interval)
+            data = connection.stream.read()
+        if not data:
+            raise ConnectionError("it gave no answer")
+    except OSError as error:
+        run.notes.append(f"the dbgrun that runs the job could not be asked: {error}")
+        return
+    theirs = store.decode(data)
+    is_whole = all(process.pid in pids for process in theirs.processes if process.ended is None)
+    run.processes += [process for process in theirs.processes if process.pid in pids or is_whole]
+    run.command, run.stalled, run.versions, run.environment = (
+        theirs.command,
+        theirs.stalled,
+        theirs.versions,
+        theirs.environment,
+    )
+    run.notes += theirs.notes
+
+
+def _add_direct(
+    run: Run,
+    survey: Survey,
+    ranks: Collection[int] | None,
+    samples: int,
+    interval: float,
+    with_locals: bool,
+    progress: Progress,
+) -> None:
+    placements = survey.placements()
+    subjects = survey.subjects
+    if ranks is not None and any(placement.role == "rank" for placement in placements.values()):
+        subjects = [s for s in subjects if placements[s.pid].rank in ranks or placements[s.pid].worker_of in ranks]
+    since = None
+    # More at once than there are processors would only make each process wait longer while it is stopped.
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for sample in range(samples if samples > 1 else 0):
+            progress(f"sample {sample + 1} of {samples}")
+            time.sleep(interval if sample else 0)
+            list(pool.map(Subject.sample, subjects))
+            since = since or time.monotonic()
+        run.stalled = since and time.monotonic() - since
+        for done, _ in enumerate(pool.map(lambda subject: _capture(subject, with_locals), subjects), 1):
+            progress(f"captured {done} of {len(subjects)} processes")
+    progress("reading symbols")
+    placements = survey.placements()
+    with Resolver() as resolver:
+        resolver.prepare(subject.snapshot for subject in subjects if subject.snapshot)
+        run.processes += [describe_process(subject, placements[subject.pid], resolver, since) for subject in subjects]
+        run.notes += resolver.notes
+    for pid, error in survey.failures.items():
+        run.processes.append(
+            Process(platform.node(), pid, None, "child", [], notes=[f"not captured: {explain_refusal(pid, error)}"])
+        )
+    run.versions = context.versions(subjects)
+    for subject in sorted(subjects, key=lambda subject: placements[subject.pid].role != "rank")[:1]:
+        with suppress(OSError):
+            run.environment = context.harmless_variables(procfs.initial_environment(subject.pid))
+
+
+def _capture(subject: Subject, with_locals: bool) -> None:
+    with suppress(OSError):
+        if procfs.stat(subject.pid).state == "T":
+            subject.note("it is stopped by a signal, such as Ctrl-Z or SIGSTOP, and was left so")
+    subject.capture(with_locals=with_locals)
+
+
+def _keep_ranks(run: Run, ranks: Collection[int] | None) -> None:
+    if ranks is not None:
+        run.processes = [process for process in run.processes if process.rank in ranks or process.worker_of in ranks]
+
+
+def _mark_partial_view(run: Run, is_filtered: bool, named: list[int]) -> None:
+    """A rank that the user did not ask for is not a rank that is missing."""
+    ranks = [process for process in run.processes if process.role == "rank"]
+    if is_filtered or any(process.pid in named for process in ranks):
+        is_whole = len({process.rank for process in ranks}) >= max(
+            (p.launched_size or p.world_size or 0 for p in ranks), default=0
+        )
+        for process in ranks:
+            process.spans_hosts = process.spans_hosts or not is_whole

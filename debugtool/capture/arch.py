@@ -1,0 +1,81 @@
+"""What differs between processors: register names and orders, the trap instruction, system call numbers."""
+
+import os
+from typing import NamedTuple
+
+Registers = dict[str, int]
+
+
+class Architecture(NamedTuple):
+    elf_machine: int
+    # gdb's names, in the order of their DWARF numbers.
+    dwarf: tuple[str, ...]
+    # The same names, in the order of the kernel's NT_PRSTATUS register set.
+    prstatus: tuple[str, ...]
+    preserved: frozenset[str]
+    pc: str
+    sp: str
+    # Where a call leaves its return address; None where it goes on the stack.
+    link: str | None
+    thread_pointer: str
+    arguments: tuple[str, str]
+    trap: bytes
+    # The bits of a return address that are not a pointer authentication code.
+    address_mask: int
+    syscalls: dict[int, str]
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
+def _numbered(text: str) -> dict[int, str]:
+    return {int(number): name for name, number in (entry.split("=") for entry in text.split())}
+
+
+X86_64 = Architecture(
+    elf_machine=62,
+    dwarf=_names("rax rdx rcx rbx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip"),
+    prstatus=_names(
+        "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip cs eflags rsp ss "
+        "fs_base gs_base ds es fs gs"
+    ),
+    preserved=frozenset(_names("rbx rbp r12 r13 r14 r15")),
+    pc="rip",
+    sp="rsp",
+    link=None,
+    thread_pointer="fs_base",
+    arguments=("rdi", "rsi"),
+    trap=b"\xcc",
+    address_mask=2**64 - 1,
+    syscalls=_numbered(
+        "read=0 write=1 open=2 poll=7 ioctl=16 pread=17 pwrite=18 readv=19 writev=20 select=23 pause=34 nanosleep=35 "
+        "connect=42 accept=43 sendto=44 recvfrom=45 sendmsg=46 recvmsg=47 wait4=61 fcntl=72 flock=73 fsync=74 "
+        "sigtimedwait=128 sigsuspend=130 futex=202 restart_syscall=219 clock_nanosleep=230 epoll_wait=232 waitid=247 "
+        "openat=257 pselect=270 ppoll=271 epoll_pwait=281 accept4=288"
+    ),
+)
+
+_X0_TO_X30 = tuple(f"x{number}" for number in range(31))
+AARCH64 = Architecture(
+    elf_machine=183,
+    dwarf=(*_X0_TO_X30, "sp", "pc"),
+    prstatus=(*_X0_TO_X30, "sp", "pc", "cpsr"),
+    preserved=frozenset(_X0_TO_X30[19:]),
+    pc="pc",
+    sp="sp",
+    link="x30",
+    thread_pointer="tpidr",
+    arguments=("x0", "x1"),
+    trap=b"\x00\x00\x20\xd4",
+    address_mask=2**48 - 1,
+    syscalls=_numbered(
+        "epoll_pwait=22 fcntl=25 ioctl=29 flock=32 openat=56 read=63 write=64 readv=65 writev=66 pread=67 pwrite=68 "
+        "pselect=72 ppoll=73 fsync=82 waitid=95 futex=98 nanosleep=101 clock_nanosleep=115 restart_syscall=128 "
+        "sigsuspend=133 sigtimedwait=137 accept=202 connect=203 sendto=206 recvfrom=207 sendmsg=211 recvmsg=212 "
+        "accept4=242 wait4=260"
+    ),
+)
+
+SUPPORTED = {"x86_64": X86_64, "aarch64": AARCH64}
+HOST = SUPPORTED.get(os.uname().machine, X86_64)

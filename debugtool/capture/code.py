@@ -1,0 +1,63 @@
+"""Which library lies at which address of a process."""
+
+import os
+import weakref
+from bisect import bisect_right
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from debugtool.capture import procfs
+from debugtool.symbols.elf import ElfFile
+
+_DELETED = " (deleted)"
+_open_files: "weakref.WeakValueDictionary[object, ElfFile]" = weakref.WeakValueDictionary()
+
+
+class Code(NamedTuple):
+    start: int
+    end: int
+    path: str
+    # None for generated code, and for a file that was gone before dbgrun could open it.
+    elf: ElfFile | None
+    bias: int
+
+
+class CodeMap:
+    def __init__(self, regions: Iterable[Code]) -> None:
+        self.regions = sorted(regions, key=lambda region: region.start)
+        self._starts = [region.start for region in self.regions]
+
+    def at(self, address: int) -> Code | None:
+        index = bisect_right(self._starts, address) - 1
+        return self.regions[index] if index >= 0 and address < self.regions[index].end else None
+
+
+def read_code_map(pid: int) -> CodeMap:
+    regions = []
+    for mapping in procfs.mappings(pid, code_only=True):
+        path = procfs.printable(mapping.path.removesuffix(_DELETED))
+        elf = _open(pid, mapping, path)
+        bias = elf.bias(mapping.start, mapping.offset) if elf else None
+        regions.append(Code(mapping.start, mapping.end, path, None if bias is None else elf, bias or 0))
+    return CodeMap(regions)
+
+
+def _open(pid: int, mapping: procfs.Mapping, path: str) -> ElfFile | None:
+    key = (mapping.file_id, path)
+    if elf := _open_files.get(key):
+        return elf
+    with suppress(OSError, ValueError):
+        if path == "[vdso]":
+            descriptor = os.memfd_create("vdso")
+            with procfs.Memory(pid) as memory:
+                os.write(descriptor, memory.read(mapping.start, mapping.end - mapping.start))
+        elif mapping.path.endswith(_DELETED):
+            # Whatever has that name now is another file. This link leads to the old one, for those who may follow it.
+            descriptor = os.open(f"/proc/{pid}/map_files/{mapping.start:x}-{mapping.end:x}", os.O_RDONLY)
+        elif path.startswith("/") and not path.startswith("/dev/") or path.startswith("/dev/shm/"):
+            descriptor = os.open(f"/proc/{pid}/root{mapping.path}", os.O_RDONLY)
+        else:
+            return None
+        elf = _open_files[key] = ElfFile(path, descriptor)
+    return elf

@@ -1,0 +1,95 @@
+"""Finding the Python processes of jobs that are already running."""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+
+import psutil
+
+from debugtool.analysis.ranks import Placement, place, program_of
+from debugtool.capture import procfs
+from debugtool.capture.identity import is_python
+from debugtool.capture.subject import Subject
+
+
+def _is_dbgrun(pid: int) -> bool:
+    with suppress(OSError):
+        return program_of(procfs.command(pid)) in ("dbgrun", "debugtool")
+    return False
+
+
+def _looks_like_python(pid: int) -> bool:
+    """Another user's executable cannot be read, but the user should still hear why it cannot be captured."""
+    with suppress(OSError):
+        return is_python(pid) or procfs.command(pid)[0].rpartition("/")[2].startswith("python")
+    return False
+
+
+def _embeds_python(pid: int) -> bool:
+    with suppress(OSError):
+        return procfs.stat(pid).name != "gdb" and "/libpython" in procfs.read(pid, "maps")
+    return False
+
+
+def own_python_processes(pattern: re.Pattern[str] | None = None) -> list[int]:
+    """This user's, or everybody's for root."""
+    callers = {os.getpid(), *procfs.ancestors(os.getpid())}
+    found = []
+    for process in psutil.process_iter(["uids", "cmdline"]):
+        uids, command = process.info["uids"], " ".join(process.info["cmdline"] or ())
+        is_own = uids is not None and os.geteuid() in (0, uids.real)
+        if is_own and process.pid not in callers and is_python(process.pid) and not _is_dbgrun(process.pid):
+            if pattern is None or pattern.search(command):
+                found.append(process.pid)
+    return found
+
+
+def python_processes_under(pids: Iterable[int]) -> list[int]:
+    """The named processes and their descendants, parents first."""
+    named = list(pids)
+    family = (pid for pid in procfs.with_descendants(named) if pid != os.getpid() and not _is_dbgrun(pid))
+    return [pid for pid in family if _looks_like_python(pid) or (pid in named and _embeds_python(pid))]
+
+
+class Survey:
+    """Live processes and their places in their jobs."""
+
+    def __init__(self, pids: Iterable[int]) -> None:
+        self.subjects: list[Subject] = []
+        self.failures: dict[int, OSError] = {}
+        # A worker can be told from a rank only by looking at its parent, even one that was not asked for.
+        self._known: dict[int, Subject] = {}
+        for pid in pids:
+            try:
+                self.subjects.append(self._subject(pid))
+            except OSError as error:
+                self.failures[pid] = error
+
+    def _subject(self, pid: int) -> Subject:
+        if pid not in self._known:
+            # A Python program that merely started the whole job, such as an editor, is no part of it.
+            parent = next((other for other in procfs.ancestors(pid) if is_python(other) or _is_dbgrun(other)), None)
+            if parent is not None and (_is_dbgrun(parent) or parent in (os.getpid(), *procfs.ancestors(os.getpid()))):
+                parent = None
+            with suppress(OSError):
+                if parent is not None:
+                    self._subject(parent)
+            subject = Subject(pid, parent)
+            subject.refresh_identity()
+            self._known[pid] = subject
+        return self._known[pid]
+
+    def placements(self) -> dict[int, Placement]:
+        return place(subject.identity for subject in self._known.values())
+
+    def job_of(self, subject: Subject, placements: dict[int, Placement]) -> int:
+        """The pid that stands for its whole job: the topmost Python process, or the launcher above that."""
+        while (parent := self._known.get(subject.identity.parent or 0)) is not None:
+            subject = parent
+        if subject.identity.variables:
+            with suppress(OSError):
+                above = procfs.stat(subject.pid).parent
+                if above > 1 and placements[subject.pid].role == "rank":
+                    return above
+        return subject.pid

@@ -1,0 +1,145 @@
+"""One gdb, spoken to in its machine interface."""
+
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from concurrent.futures import TimeoutError as FutureTimeout
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pygdbmi.gdbmiparser import parse_response
+
+SCRIPTS = Path(__file__).parent.parent / "gdb_scripts"
+INSTALL_HINT = "Install it with `sudo apt-get install gdb`, or without root with `conda install -c conda-forge gdb`."
+REPLY_TIMEOUT = 20.0
+_EVENTS = (b"*stopped", b"=thread-created", b"=thread-exited", b"=thread-group-exited")
+# gdb inherits these blocked. A scheduler signals every process of a job at once, which is when gdb is needed;
+# and if dbgrun dies, gdb must outlive its broken pipe to take its breakpoints out.
+_SHIELDED = {signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGPIPE}
+
+Payload = dict[str, Any]
+
+
+class GdbError(Exception):
+    pass
+
+
+def executable() -> str | None:
+    return shutil.which(os.environ.get("DBGRUN_GDB", "gdb"))
+
+
+def environment() -> dict[str, str]:
+    """The job's Python settings would break gdb's own Python, and a debuginfod server can stall it."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "DBGRUN_"))}
+    kept.pop("LD_PRELOAD", None)
+    return kept | {"DEBUGINFOD_URLS": "", "LC_ALL": "C"}
+
+
+def quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+class Gdb:
+    """`on_event` runs on the thread that reads gdb's output, so it must not wait for a reply."""
+
+    def __init__(
+        self,
+        script: str,
+        *options: str,
+        on_event: Callable[[str, Payload], None] = lambda name, payload: None,
+        on_exit: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._on_event, self._on_exit = on_event, on_exit
+        self._tokens = itertools.count(1)
+        self._pending: dict[int, Future[Payload]] = {}
+        self._writing = threading.Lock()
+        self.ended = threading.Event()
+        command = [executable() or "gdb", "-nx", "-q", "--interpreter=mi2", *options, "-ix", str(SCRIPTS / script)]
+        started: Future[subprocess.Popen[bytes]] = Future()
+        # gdb is the child of this thread, so the main thread's waitpid never sees it.
+        threading.Thread(target=self._run, args=(command, started), daemon=True).start()
+        self.process = started.result()
+
+    def _run(self, command: list[str], started: "Future[subprocess.Popen[bytes]]") -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, _SHIELDED)
+        try:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env=environment(),
+                cwd="/",
+                start_new_session=True,
+            )
+        except OSError as error:
+            started.set_exception(GdbError(f"cannot start {command[0]}: {error.strerror}"))
+            return
+        started.set_result(process)
+        assert process.stdout and process.stdin
+        try:
+            for line in process.stdout:
+                # pygdbmi never returns from a line that is cut off.
+                if line.endswith(b"\n"):
+                    self._dispatch(line)
+        finally:
+            self.ended.set()
+            self._on_exit()
+            with self._writing, suppress(OSError):
+                process.stdin.close()
+            while self._pending:
+                self._pending.popitem()[1].set_exception(GdbError("gdb has ended"))
+            process.stdout.close()
+            process.wait()
+
+    def _dispatch(self, line: bytes) -> None:
+        if not (line[:1].isdigit() or line.startswith(_EVENTS)):
+            return
+        record = parse_response(line.decode(errors="backslashreplace").rstrip())
+        payload = record["payload"] or {}
+        if record["type"] == "notify":
+            self._on_event(record["message"], payload)
+        elif record["type"] == "result" and (reply := self._pending.pop(record["token"], None)):
+            if record["message"] == "error":
+                reply.set_exception(GdbError(payload.get("msg", "error")))
+            else:
+                reply.set_result(payload)
+
+    def send(self, command: str) -> "Future[Payload]":
+        reply: Future[Payload] = Future()
+        assert self.process.stdin
+        with self._writing:
+            token = next(self._tokens)
+            try:
+                if self.ended.is_set():
+                    raise BrokenPipeError
+                self._pending[token] = reply
+                self.process.stdin.write(os.fsencode(f"{token}{command}\n"))
+                self.process.stdin.flush()
+            except (OSError, ValueError):
+                self._pending.pop(token, None)
+                reply.set_exception(GdbError("gdb has ended"))
+        return reply
+
+    def call(self, command: str, timeout: float = REPLY_TIMEOUT) -> Payload:
+        return wait_for(self.send(command), timeout)
+
+    def console(self, command: str, context: str = "", timeout: float = REPLY_TIMEOUT) -> None:
+        self.call(f"-interpreter-exec {context} console {quoted(command)}", timeout)
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.ended.wait(REPLY_TIMEOUT)
+
+
+def wait_for(reply: "Future[Payload]", timeout: float = REPLY_TIMEOUT) -> Payload:
+    try:
+        return reply.result(timeout)
+    except FutureTimeout:
+        raise GdbError(f"gdb did not answer within {timeout:.0f} s") from None

@@ -1,0 +1,160 @@
+"""Reading /proc. A process can end at any moment, so every reader may raise OSError unless it says otherwise."""
+
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+_TICKS = os.sysconf("SC_CLK_TCK")
+_FORKED_WITHOUT_EXEC = 0x40
+
+
+class Stat(NamedTuple):
+    name: str
+    state: str
+    parent: int
+    forked: bool
+    cpu: float
+    # Seconds after boot. With the pid, it tells a process from a later one that reuses the number.
+    start: float
+    resident: int
+    wait_status: int
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    permissions: str
+    offset: int
+    file_id: tuple[str, str]
+    path: str
+
+
+def read(pid: int, name: str) -> str:
+    with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+        return os.fsdecode(file.readall())
+
+
+def printable(text: str) -> str:
+    """Paths and names may hold bytes that are not UTF-8, which JSON cannot store."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def stat(pid: int, tid: int | None = None) -> Stat:
+    head, _, tail = read(pid, "stat" if tid is None else f"task/{tid}/stat").rpartition(") ")
+    fields = tail.split()
+    if not fields:
+        raise ProcessLookupError(pid)
+    return Stat(
+        name=printable(head.partition("(")[2]),
+        state=fields[0],
+        parent=int(fields[1]),
+        forked=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
+        cpu=(int(fields[11]) + int(fields[12])) / _TICKS,
+        start=int(fields[19]) / _TICKS,
+        resident=int(fields[21]) * _PAGE,
+        wait_status=int(fields[49]),
+    )
+
+
+def fields(pid: int, name: str) -> dict[str, str]:
+    """A file of `key: value` lines, such as `status` or `io`."""
+    pairs = (line.partition(":") for line in read(pid, name).split("\n"))
+    return {key: value.strip() for key, _, value in pairs}
+
+
+def signal_in(pid: int, mask: str, number: int) -> bool:
+    return bool(int(fields(pid, "status")[mask], 16) >> (number - 1) & 1)
+
+
+def is_running(pid: int, start: float | None = None) -> bool:
+    """Whether it exists, is no zombie, and is the process that started at `start`. Never raises."""
+    try:
+        now = stat(pid)
+        return start in (None, now.start) and (now.state not in "ZX" or len(thread_ids(pid)) > 1)
+    except OSError:
+        return False
+
+
+def thread_ids(pid: int) -> list[int]:
+    return sorted(int(name) for name in os.listdir(f"/proc/{pid}/task"))
+
+
+def command(pid: int) -> list[str]:
+    return [printable(word) for word in read(pid, "cmdline").removesuffix("\0").split("\0")]
+
+
+def initial_environment(pid: int) -> dict[str, str]:
+    pairs = (entry.partition("=") for entry in read(pid, "environ").split("\0"))
+    return {name: value for name, equals, value in pairs if name and equals}
+
+
+def children(pid: int, tid: int | None = None) -> list[int]:
+    """The children of one thread, or of all. Never raises."""
+    found: list[int] = []
+    with suppress(OSError):
+        for thread in thread_ids(pid) if tid is None else [tid]:
+            with suppress(OSError):
+                found += map(int, read(pid, f"task/{thread}/children").split())
+    return found
+
+
+def with_descendants(pids: list[int]) -> list[int]:
+    """Parents before their children. Never raises."""
+    family = list(pids)
+    for pid in family:
+        family += children(pid)
+    return list(dict.fromkeys(family))
+
+
+def ancestors(pid: int) -> Iterator[int]:
+    """From the parent upwards. Never raises."""
+    with suppress(OSError):
+        while pid := stat(pid).parent:
+            yield pid
+
+
+def mappings(pid: int, *, code_only: bool = False) -> list[Mapping]:
+    found = []
+    for line in read(pid, "maps").split("\n")[:-1]:
+        if code_only and " r-x" not in line and " rwx" not in line:
+            continue
+        span, permissions, offset, device, inode, *path = line.split(None, 5)
+        start, end = span.split("-")
+        found.append(
+            Mapping(int(start, 16), int(end, 16), permissions, int(offset, 16), (device, inode), "".join(path))
+        )
+    return found
+
+
+class Memory:
+    """Another process's memory. What is not mapped reads as fewer bytes, or none."""
+
+    def __init__(self, pid: int, *, writable: bool = False) -> None:
+        self._descriptor = os.open(f"/proc/{pid}/mem", os.O_RDWR if writable else os.O_RDONLY)
+
+    def __enter__(self) -> "Memory":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
+
+    def read(self, address: int, size: int) -> bytes:
+        try:
+            return os.pread(self._descriptor, size, address)
+        except (OSError, OverflowError):
+            return b""
+
+    def write(self, address: int, data: bytes) -> None:
+        os.pwrite(self._descriptor, data, address)
+
+    def word(self, address: int) -> int:
+        return int.from_bytes(self.read(address, 8), "little")
+
+    def words(self, address: int, count: int) -> tuple[int, ...]:
+        return struct.unpack(f"<{count}Q", self.read(address, 8 * count).ljust(8 * count, b"\0"))
+
+    def text(self, address: int, limit: int = 4096) -> str:
+        return self.read(address, limit).partition(b"\0")[0].decode(errors="backslashreplace")

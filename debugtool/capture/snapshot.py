@@ -1,0 +1,140 @@
+"""Raw snapshots: registers, stack bytes and Python frames. They can hold secrets, so they never reach the disk."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from debugtool.capture import procfs, pyspy
+from debugtool.capture.arch import HOST, Registers
+from debugtool.capture.code import CodeMap, read_code_map
+from debugtool.capture.syscalls import Syscall, current_syscall
+
+STACK_LIMIT = 64 << 20
+# How long threads stay stopped for py-spy. After that it reads them while they run.
+SHORT_PAUSE = 0.06
+_RED_ZONE = 128
+_PAGE = 4096
+
+Pause = Callable[[int], AbstractContextManager[dict[int, Registers]]]
+
+
+class CaptureError(Exception):
+    """A process's threads could not be stopped. The text says why."""
+
+
+class RawThread(NamedTuple):
+    tid: int
+    name: str | None
+    # Empty for a thread that would not stop.
+    registers: Registers
+    stack_start: int
+    stack: bytes
+    syscall: Syscall | None = None
+
+
+@dataclass
+class Snapshot:
+    pid: int
+    code: CodeMap
+    threads: list[RawThread] = field(default_factory=list)
+    python: list[pyspy.PythonThread] | None = None
+    # Why `python` is None.
+    python_problem: str | None = None
+    # The Python frames were read after the threads had gone on.
+    python_late: bool = False
+    directory: str = "/"
+    notes: list[str] = field(default_factory=list)
+    time: float = field(default_factory=time.time)
+
+    def read_python(self, *, with_locals: bool = False, timeout: float = pyspy.TIMEOUT) -> None:
+        try:
+            self.python = pyspy.dump(self.pid, with_locals=with_locals, timeout=timeout)
+        except pyspy.PySpyError as error:
+            self.python_problem = str(error)
+
+    def python_thread(self, thread: RawThread) -> pyspy.PythonThread | None:
+        # Python 3.10 and older record no thread id, and after a fork the recorded one can be the parent's.
+        # The pthread id is the thread pointer on x86-64, and lies just below it on aarch64.
+        pointer = thread.registers.get(HOST.thread_pointer)
+        matches = [
+            candidate
+            for candidate in self.python or ()
+            if (0 <= pointer - candidate.pthread < _PAGE if pointer else candidate.tid == thread.tid)
+        ]
+        return max(matches, key=lambda candidate: len(candidate.frames), default=None)
+
+
+def working_directory(pid: int) -> str:
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/cwd")
+    return "/"
+
+
+def read_thread(pid: int, tid: int, registers: Registers, memory: procfs.Memory, limit: int) -> RawThread:
+    name = None
+    with suppress(OSError):
+        name = procfs.printable(procfs.read(pid, f"task/{tid}/comm").removesuffix("\n"))
+    if not registers:
+        return RawThread(tid, name, registers, 0, b"")
+    sp = registers[HOST.sp]
+    # glibc keeps a thread's control block at the top of its stack; the first thread's stack ends at a hole.
+    top = registers.get(HOST.thread_pointer, 0)
+    end = min(top if top > sp else sp + limit, sp + limit)
+    # After an overflow, the stack pointer is some way past the last mapped page.
+    for start in (sp - _RED_ZONE, sp, *range((sp | _PAGE - 1) + 1, min(end, sp + (1 << 20)), _PAGE)):
+        if memory.read(start, 1):
+            return RawThread(tid, name, registers, start, _read_until_hole(memory, start, end))
+    return RawThread(tid, name, registers, sp, b"")
+
+
+def _read_until_hole(memory: procfs.Memory, start: int, end: int) -> bytes:
+    # Most stacks are small, and a read allocates all that it asks for.
+    first = memory.read(start, min(end - start, 1 << 16))
+    return first + memory.read(start + len(first), end - start - len(first)) if len(first) == 1 << 16 else first
+
+
+def take_snapshot(pid: int, pause: Pause, *, with_locals: bool = False, patience: float = SHORT_PAUSE) -> Snapshot:
+    """Whatever can be had of a process, with a note for each part that cannot. Never raises."""
+    snapshot = Snapshot(pid, CodeMap([]), directory=working_directory(pid))
+    reader = threading.Thread(target=lambda: snapshot.read_python(with_locals=with_locals), daemon=True)
+    try:
+        snapshot.code = read_code_map(pid)
+        with pause(pid) as stopped:
+            deadline = time.monotonic() + patience
+            reader.start()
+            _read_threads(snapshot, stopped)
+            reader.join(max(0.0, deadline - time.monotonic()))
+            snapshot.python_late = reader.is_alive()
+    except CaptureError as error:
+        snapshot.notes.append(f"no native stacks: {error}")
+    except OSError as error:
+        from debugtool.capture.permissions import explain_refusal
+
+        snapshot.notes.append(f"not captured: {explain_refusal(pid, error)}")
+    if reader.ident:
+        reader.join()
+    elif procfs.is_running(pid):
+        snapshot.read_python(with_locals=with_locals)
+        with suppress(OSError):
+            _read_threads(snapshot, {})
+    return snapshot
+
+
+def _read_threads(snapshot: Snapshot, stopped: dict[int, Registers]) -> None:
+    pid = snapshot.pid
+    tids = procfs.thread_ids(pid)
+    with procfs.Memory(pid) as memory:
+        for tid in tids:
+            thread = read_thread(pid, tid, stopped.get(tid, {}), memory, STACK_LIMIT)
+            snapshot.threads.append(thread._replace(syscall=current_syscall(pid, tid, tids, memory)))
+            if tid not in stopped:
+                with suppress(OSError):
+                    if procfs.stat(pid, tid).state == "D":
+                        where = procfs.read(pid, f"task/{tid}/wchan")
+                        snapshot.notes.append(
+                            f"thread {tid} cannot be stopped: it is in state D, in the kernel's {where}"
+                        )

@@ -1,0 +1,107 @@
+"""One Python process that dbgrun looks at, whether it launched it or attached to it."""
+
+import time
+from contextlib import suppress
+
+from debugtool.analysis.ranks import Identity
+from debugtool.capture import procfs, ptrace, pyspy
+from debugtool.capture.activity import Activity
+from debugtool.capture.code import CodeMap, read_code_map
+from debugtool.capture.identity import environ_address, read_identity, refresh_variables
+from debugtool.capture.snapshot import Snapshot, take_snapshot, working_directory
+
+# Where a rank that no variable names can be read: file, function, variable.
+_RANK_ARGUMENTS = (("torch/multiprocessing/spawn.py", "_wrap", "i"),)
+_RANK_NAMES = ("rank", "global_rank", "local_rank")
+
+
+class Subject:
+    def __init__(self, pid: int, parent: int | None) -> None:
+        self.pid = pid
+        self.start = procfs.stat(pid).start
+        self.started = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + self.start
+        self.identity = read_identity(pid, parent)
+        self.directory = working_directory(pid)
+        self.activity = Activity(pid, self.started)
+        self.snapshot: Snapshot | None = None
+        # Its Python stacks at the last sample.
+        self.last_seen: Snapshot | None = None
+        self.python_version: str | None = None
+        self.notes: list[str] = []
+        self._environ: int | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return procfs.is_running(self.pid, self.start)
+
+    @property
+    def is_stopped(self) -> bool:
+        with suppress(OSError):
+            return procfs.stat(self.pid).state in "Tt"
+        return False
+
+    def restart(self, identity: Identity) -> None:
+        """After exec, which replaces the program and where its libraries lie."""
+        self.identity, self._environ = identity, None
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def refresh_identity(self) -> bool:
+        """Pick up rank variables that were set late. Returns whether there were any."""
+        with suppress(OSError):
+            self._environ = self._environ or environ_address(self.pid, read_code_map(self.pid))
+        return refresh_variables(self.identity, self._environ)
+
+    def sample(self) -> None:
+        with suppress(OSError):
+            if self.last_seen is None or self.activity.main_has_run() or len(self.last_seen.python or ()) > 1:
+                seen = Snapshot(self.pid, CodeMap([]), directory=self.directory)
+                seen.read_python()
+                self.last_seen = seen if seen.python else self.last_seen
+                self.activity.sample(seen.python, self.directory)
+            else:
+                self.last_seen.time = time.time()
+                self.activity.sample(None, self.directory)
+
+    def capture(self, *, with_locals: bool = False) -> None:
+        self.adopt(take_snapshot(self.pid, ptrace.paused, with_locals=with_locals))
+
+    def adopt(self, snapshot: Snapshot) -> None:
+        self.activity.note_pause()
+        snapshot.directory = self.directory
+        if snapshot.threads or snapshot.python or self.snapshot is None:
+            self.snapshot = snapshot
+        self.learn_from(snapshot.python or [])
+
+    def learn_from(self, threads: list[pyspy.PythonThread]) -> None:
+        """Where a stack shows that its arguments can tell who the process is, read them."""
+        functions = {frame.function for thread in threads for frame in thread.frames}
+        is_unannounced_child = self.python_version is None and (self.identity.forked or self.identity.multiprocessing)
+        if "init_process_group" in functions or ("_bootstrap" in functions and is_unannounced_child):
+            self.read_arguments()
+
+    def read_arguments(self) -> None:
+        """A rank that is only an argument, and the size that a process which is still joining has asked for."""
+        try:
+            threads = pyspy.dump(self.pid, with_locals=True)
+        except pyspy.PySpyError:
+            return
+        for frames in (thread.frames for thread in threads):
+            for index, frame in enumerate(frames):
+                numbers = {name: int(value) for name, value in frame.locals if value.isdecimal()}
+                if frame.function == "init_process_group" and "world_size" in numbers:
+                    self.identity.group = numbers.get("rank"), numbers["world_size"]
+                caller = frames[index + 1] if index + 1 < len(frames) else frame
+                if caller.function == "run" and caller.file.endswith("multiprocessing/process.py"):
+                    own = [
+                        name
+                        for file, function, name in _RANK_ARGUMENTS
+                        if frame.function == function and frame.file.endswith(file)
+                    ]
+                    self.identity.multiprocessing = True
+                    self.identity.argument_rank = next(
+                        (numbers[name] for name in (*own, *_RANK_NAMES) if name in numbers), None
+                    )
+                    break  # a forked child still has its parent's frames further out

@@ -1,0 +1,65 @@
+"""The `dbgrun` command. A first word that is no subcommand starts the user's own command."""
+
+import importlib
+import sys
+
+import click
+
+from debugtool.errors import CANNOT_START, DbgrunError
+from debugtool.messages import say
+
+# Each is imported only when it is used, since a job waits for whatever dbgrun imports first.
+SUBCOMMANDS = {name: f"debugtool.cli.{name}" for name in ("run", "attach", "ps", "report", "shell")}
+SUBCOMMANDS["mixed-bt"] = "debugtool.cli.mixed_bt"
+
+_HELP = """Run a job, and if it fails or hangs, say which rank, where and why.
+
+\b
+  dbgrun python train.py
+  dbgrun torchrun --nproc-per-node 8 train.py
+  dbgrun --hang-after 120 --on-hang kill mpirun -n 4 python train.py
+  dbgrun attach 4242
+  dbgrun report --format markdown
+
+`dbgrun run --help` lists the options that go before COMMAND."""
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(SUBCOMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in SUBCOMMANDS:
+            return None
+        command: click.Command = importlib.import_module(SUBCOMMANDS[cmd_name]).command
+        return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        is_job = args and args[0] not in (*SUBCOMMANDS, "-h", "--help", "--version")
+        return super().parse_args(ctx, ["run", *args] if is_job else args)
+
+
+@click.group(
+    cls=_Commands,
+    help=_HELP,
+    subcommand_metavar="COMMAND...",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="dbgrun", prog_name="dbgrun")
+def dbgrun() -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        sys.exit(dbgrun.main(prog_name="dbgrun", standalone_mode=False))
+    except DbgrunError as error:
+        say(str(error))
+        sys.exit(error.status)
+    except click.ClickException as error:
+        error.show()
+        # Any other status could be mistaken for the job's own.
+        is_run = isinstance(error, click.UsageError) and error.ctx is not None and error.ctx.info_name == "run"
+        sys.exit(CANNOT_START if is_run else error.exit_code)
+    except click.Abort:
+        sys.exit(130)

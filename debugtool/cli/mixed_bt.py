@@ -1,0 +1,40 @@
+"""`dbgrun mixed-bt`: the other half of gdb_scripts/mixed-bt.gdb. It is not for use by hand."""
+
+import re
+import sys
+
+import click
+
+from debugtool.analysis.waits import recognise_wait
+from debugtool.capture import procfs
+from debugtool.capture.code import read_code_map
+from debugtool.capture.permissions import explain_refusal
+from debugtool.capture.snapshot import STACK_LIMIT, Snapshot, read_thread, working_directory
+from debugtool.capture.syscalls import current_syscall
+from debugtool.errors import DbgrunError
+from debugtool.render.stack import thread_text
+from debugtool.render.terminal import write_quietly
+from debugtool.symbols.resolver import Resolver
+
+
+@click.command("mixed-bt", hidden=True)
+def command() -> None:
+    state = sys.stdin.buffer.read().decode(errors="replace")
+    process = re.search(r"^process (\d+)", state, re.MULTILINE)
+    current = re.search(r"Current thread is .*?(?:LWP|process) (\d+)", state)
+    if not (process and current):
+        raise DbgrunError("mixed-bt needs a live process. For a core file, use `dbgrun report CORE`.")
+    pid, tid = int(process[1]), int(current[1])
+    registers = {name: int(value, 16) for name, value in re.findall(r"^(\w+) +0x([0-9a-f]+)", state, re.MULTILINE)}
+    try:
+        with procfs.Memory(pid) as memory:
+            raw = read_thread(pid, tid, registers, memory, STACK_LIMIT)
+            raw = raw._replace(syscall=current_syscall(pid, tid, procfs.thread_ids(pid), memory))
+        snapshot = Snapshot(pid, read_code_map(pid), [raw], directory=working_directory(pid))
+    except OSError as error:
+        raise DbgrunError(f"cannot read pid {pid}: {explain_refusal(pid, error)}") from error
+    snapshot.read_python()
+    with Resolver() as resolver:
+        thread = resolver.thread(snapshot, raw, None)
+    thread.wait = recognise_wait(thread, is_main=tid == pid)
+    write_quietly(sys.stdout, [thread_text(thread)])

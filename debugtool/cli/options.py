@@ -1,0 +1,29 @@
+"""Options that several subcommands share."""
+
+import math
+from pathlib import Path
+
+import click
+
+
+class Seconds(click.ParamType):  # type: ignore[type-arg]
+    name = "seconds"
+
+    def convert(self, value: str | float, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        seconds = float(click.FLOAT.convert(value, param, ctx))
+        if not (math.isfinite(seconds) and seconds >= 0):
+            self.fail(f"{value} is not a number of seconds from 0 up.", param, ctx)
+        return seconds
+
+
+out = click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="This run's folder, always written. Default: a new one under ./dbgrun-out, only for a finding.",
+)
+all_frames = click.option("--all-frames", is_flag=True, help="Show interpreter, binding and dispatcher frames too.")
+python_locals = click.option("--locals", is_flag=True, help="Capture Python locals. They can hold secrets.")
+no_redact = click.option(
+    "--no-redact", "redact", flag_value=False, default=True, help="Leave names, paths and secrets in shared forms."
+)

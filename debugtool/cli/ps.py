@@ -1,0 +1,98 @@
+"""`dbgrun ps`."""
+
+import shlex
+import sys
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import click
+
+from debugtool.analysis.names import rank_ranges
+from debugtool.analysis.phrases import named, python_site
+from debugtool.capture import procfs, pyspy
+from debugtool.capture.activity import main_python_thread
+from debugtool.capture.discovery import Survey, own_python_processes, python_processes_under
+from debugtool.capture.subject import Subject
+from debugtool.cli import selection
+from debugtool.messages import inert, say
+from debugtool.render.terminal import write_quietly
+from debugtool.symbols.source import python_frame
+
+_STATES = {"R": "running", "S": "sleeping", "D": "in kernel", "T": "stopped", "t": "held", "Z": "ended"}
+_COMMAND_WIDTH = 100
+
+
+def _print_table(rows: list[tuple[str, ...]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows)
+    write_quietly(sys.stdout, (inert(line).replace("\n", "\\n") + "\n" for line in lines))
+
+
+def _state(subject: Subject) -> str:
+    with suppress(OSError):
+        state = procfs.stat(subject.pid).state
+        return _STATES.get(state, state)
+    return "ended"
+
+
+def _current_line(subject: Subject) -> str:
+    try:
+        threads = pyspy.dump(subject.pid)
+    except pyspy.PySpyError as error:
+        return f"({error})"
+    subject.learn_from(threads)
+    main = main_python_thread(subject.pid, threads)
+    frame = python_site([python_frame(frame, subject.directory, None) for frame in main.frames] if main else [])
+    return named(frame) if frame else "(no Python frame)"
+
+
+def list_jobs() -> None:
+    survey = Survey(own_python_processes())
+    placements = survey.placements()
+    jobs = defaultdict(list)
+    for subject in survey.subjects:
+        jobs[survey.job_of(subject, placements)].append(subject)
+    if not jobs:
+        say("you have no Python process running")
+        return
+    rows = [("PID", "RANKS", "PROCESSES", "COMMAND")]
+    for job, subjects in sorted(jobs.items()):
+        ranks = rank_ranges(rank for subject in subjects if (rank := placements[subject.pid].rank) is not None)
+        with suppress(OSError):
+            rows.append((str(job), ranks or "-", str(len(subjects)), shlex.join(procfs.command(job))[:_COMMAND_WIDTH]))
+    _print_table(rows)
+    say("choose a job with `dbgrun attach PID`")
+
+
+@click.command("ps", short_help="List running jobs, their ranks and their current lines.")
+@selection.match
+@selection.pids
+def command(pids: tuple[int, ...], match: str | None) -> None:
+    """List your Python processes, or those under PID, by job. No process is stopped.
+
+    \b
+      dbgrun ps
+      dbgrun ps --match train.py
+    """
+    chosen = [*pids, *(selection.matching(match) if match is not None else ())]
+    survey = Survey(python_processes_under(chosen) if chosen else own_python_processes())
+    with ThreadPoolExecutor(4) as pool:
+        lines = list(pool.map(_current_line, survey.subjects))
+    placements = survey.placements()
+    rows = []
+    for subject, line in zip(survey.subjects, lines, strict=True):
+        placement = placements[subject.pid]
+        rank = placement.worker_of if placement.rank is None else placement.rank
+        rows.append(
+            (
+                survey.job_of(subject, placements),
+                -1 if rank is None else rank,
+                subject.pid,
+                placement.role,
+                _state(subject),
+                line,
+            )
+        )
+    table = [(str(job), "-" if rank < 0 else str(rank), str(pid), *rest) for job, rank, pid, *rest in sorted(rows)]
+    _print_table([("JOB", "RANK", "PID", "ROLE", "STATE", "LINE"), *table])

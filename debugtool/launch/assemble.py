@@ -1,0 +1,125 @@
+"""Everything that is known about a launched job, as a run."""
+
+import time
+from contextlib import suppress
+
+import msgspec
+
+from debugtool.analysis.glue import HOOK, glue_kind
+from debugtool.analysis.verdict import judge
+from debugtool.analysis.waits import framework_wait
+from debugtool.capture import context, procfs
+from debugtool.capture.activity import main_python_thread
+from debugtool.capture.faults import signal_name
+from debugtool.launch.incidents import IncidentReader
+from debugtool.launch.member import Member
+from debugtool.launch.supervisor import Supervisor
+from debugtool.model import Collective, Failure, Memory, Process, Run, Thread, Trigger
+from debugtool.symbols.process import describe_process
+from debugtool.symbols.resolver import Resolver
+
+
+def shell_status(status: int) -> int:
+    return 128 - status if status < 0 else status
+
+
+def assemble(supervisor: Supervisor, trigger: Trigger, since: float | None = None) -> Run:
+    """Threads' motion is judged over the samples after `since`."""
+    job = supervisor.job
+    everyone = supervisor.roster.everyone
+    members = [member for member in everyone if _matters(member, trigger)]
+    run = Run(trigger=trigger, command=[procfs.printable(word) for word in job.command], started=job.started)
+    run.ended, run.hosts = time.time(), [context.this_host()]
+    run.status = None if job.status is None else shell_status(job.status)
+    run.stalled = None if since is None else time.monotonic() - since
+    if trigger == "signal" and supervisor.termination:
+        run.signal, run.stalled = signal_name(supervisor.termination.signal), supervisor.termination.stalled
+    with Resolver() as resolver:
+        resolver.prepare(member.snapshot for member in members if member.snapshot)
+        for member in members:
+            workers = [
+                other for other in everyone if other.identity.parent == member.pid and other.placement.role != "rank"
+            ]
+            run.processes.append(_process(member, workers, resolver, since, run))
+        run.notes += resolver.notes
+    run.versions = context.versions(members)
+    run.environment = context.harmless_variables(
+        job.environment | next((m.identity.variables for m in members if m.placement.role == "rank"), {})
+    )
+    return judge(run)
+
+
+def _matters(member: Member, trigger: Trigger) -> bool:
+    if member.incident or member.placement.role in ("rank", "scheduler", "server"):
+        return True
+    return member.snapshot is not None and (member.ended is None or trigger in ("exit", "signal"))
+
+
+def _process(member: Member, workers: list[Member], resolver: Resolver, since: float | None, run: Run) -> Process:
+    process = describe_process(member, member.placement, resolver, since)
+    process.status = None if member.status is None else shell_status(member.status)
+    process.ended = member.ended
+    if member.recorder:
+        process.threads = [thread for thread in process.threads if thread.tid != member.recorder[1]]
+    with suppress(msgspec.ValidationError):
+        process.collectives = msgspec.convert(member.collectives, list[Collective])
+    if member.ended and member.incident is None and run.trigger != "signal" and not _seen_at_a_failure(member, run):
+        process.threads, process.captured = [], None
+    reader = IncidentReader(member, workers, resolver)
+    incident = member.incident
+    # Until the process has ended, nobody knows whether it caught its own SystemExit; a harness's child exits to skip.
+    if incident and not (member.in_test_harness and incident.handled and run.status == 0):
+        if member.ended or not incident.handled or _is_exiting(process):
+            process.failure = reader.failure(incident)
+    for message in member.thread_exceptions:
+        process.thread_exceptions += reader.exceptions(
+            message["exceptions"][:1], message["tid"], message["time"], message["throws"]
+        )
+    process.caught = reader.caught(incident.throws if incident and incident.throws.sites else member.throws.copy())
+    process.notes += reader.notes
+    if process.failure:
+        _show_failure_in_place_of_hook(process, process.failure)
+        if process.failure.kind == "killed" or (process.failure.kind == "crash" and not process.threads):
+            _add_last_sighting(member, process, process.failure, resolver)
+    return process
+
+
+def _seen_at_a_failure(member: Member, run: Run) -> bool:
+    """A rank that went on to finish is shown where it was when another failed, but is no part of a later hang."""
+    return run.trigger == "exit" and member.status != 0
+
+
+def _is_exiting(process: Process) -> bool:
+    main = process.main_thread
+    return (
+        main is None
+        or not any(frame.user and frame.kind == "python" for frame in main.frames)
+        or any(glue_kind(frame) == HOOK for frame in main.frames)
+    )
+
+
+def _show_failure_in_place_of_hook(process: Process, failure: Failure) -> None:
+    """A process that reports its own exception is captured inside the hook, which says nothing about the job."""
+    for index, thread in enumerate(process.threads):
+        if any(glue_kind(frame) == HOOK for frame in thread.frames) and (failure.exceptions or failure.thread):
+            frames = failure.exceptions[0].frames if failure.exceptions else failure.thread.frames  # type: ignore[union-attr]
+            process.threads[index] = Thread(thread.tid, thread.name, "unmerged", frames)
+
+
+def _add_last_sighting(member: Member, process: Process, failure: Failure, resolver: Resolver) -> None:
+    seen = member.last_seen
+    if seen and seen.python and seen.time > (process.captured or 0) + 1:
+        main = main_python_thread(member.pid, seen.python)
+        process.threads = [
+            resolver.python_only(thread, seen, member.started) for thread in seen.python if thread is main
+        ]
+        process.captured = seen.time
+        for thread in process.threads:
+            thread.tid, thread.wait = member.pid, framework_wait(thread.frames)
+    samples = list(member.memory)
+    if len(samples) > 1 and not failure.consequence:
+        # Start-up is growth too, but not the kind that the reader is looking for.
+        settled = member.joined_at or samples[0][0]
+        recent = [sample for sample in samples if sample[0] >= settled] or samples
+        last = max(size for _, size in recent[-3:])
+        process.memory = Memory(recent[0][1], last, recent[-1][0] - recent[0][0])

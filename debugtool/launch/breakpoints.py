@@ -1,0 +1,104 @@
+"""Where gdb's breakpoints go in one process, and how to take them out without gdb."""
+
+import os
+import re
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+from debugtool.capture import procfs
+from debugtool.capture.arch import HOST
+from debugtool.capture.code import Code, CodeMap
+from debugtool.symbols.elf import ElfFile
+
+SiteKind = Literal["throw", "rethrow", "exit", "return"]
+_RETHROWS = ("_ZSt17rethrow_exceptionNSt15__exception_ptr13exception_ptrE", "__cxa_rethrow_primary_exception")
+_SHARED_RUNTIMES = ("libstdc++", "libc++")
+_SANITIZERS = ("libasan", "liblsan", "libtsan", "libhwasan", "libclang_rt.")
+# gdb moves a breakpoint past what it takes for a function's first instructions.
+_PROLOGUE = 256
+_file_code: dict[tuple[ElfFile, int], bytes] = {}
+
+
+class Site(NamedTuple):
+    kind: SiteKind
+    # The registers that hold the call's first two arguments there.
+    arguments: tuple[str, ...] = HOST.arguments
+    # libc++ is handed the thrown object; libstdc++ a pointer to an exception_ptr.
+    indirect: bool = True
+
+
+def library_name(region: Code) -> str:
+    return os.path.basename(region.path)
+
+
+def is_sanitized(code: CodeMap) -> bool:
+    return any(library_name(region).startswith(_SANITIZERS) for region in code.regions)
+
+
+def is_gnu_runtime(region: Code) -> bool:
+    return library_name(region).startswith("libstdc++")
+
+
+def sites_in(region: Code) -> dict[int, Site]:
+    """The places to stop at in one library. A library with a C++ runtime linked in has a `__cxa_throw` of its own."""
+    elf = region.elf
+    if elf is None:
+        return {}
+    if library_name(region).startswith(("libc.so", "libc-")):
+        return {region.bias + offset: Site("exit") for offset in [elf.address_of("_exit")] if offset}
+    if ".gcc_except_table" not in elf.sections or any(name.startswith(_SHARED_RUNTIMES) for name in elf.needed):
+        return {}
+    sites = {}
+    probe = elf.probe("libstdcxx", "throw")
+    if probe and len(registers := re.findall(r"@%?(\w+)(?= |$)", probe[1])) == 2:
+        sites[probe[0]] = Site("throw", tuple(registers))
+    elif offset := _defined(elf, "__cxa_throw"):
+        sites[offset] = Site("throw")
+    for name in _RETHROWS if sites else ():
+        if offset := _defined(elf, name):
+            sites[offset] = Site("rethrow", indirect=name.startswith("_Z"))
+    return {region.bias + offset: site for offset, site in sites.items()}
+
+
+def _defined(elf: ElfFile, name: str) -> int | None:
+    return elf.address_of(name) or elf.address_of(name, ".symtab")
+
+
+class Originals:
+    """The bytes that gdb may overwrite. A killed gdb leaves its traps behind, and the next one hit ends the job."""
+
+    def __init__(self) -> None:
+        self._spans: dict[int, bytes] = {}
+
+    def keep_library(self, region: Code) -> None:
+        """For the loader and the C++ runtime, where gdb picks the addresses itself."""
+        if region.elf:
+            key = region.elf, region.start - region.bias
+            if key not in _file_code:
+                segment = next(part for part in region.elf.segments if part.flags & 1)
+                start = region.start - region.bias - segment.address + segment.offset
+                _file_code[key] = region.elf.read(start, region.end - region.start)
+            self._spans[region.start] = _file_code[key]
+
+    def keep_address(self, region: Code, address: int) -> None:
+        if region.elf:
+            self._spans.setdefault(address, region.elf.read_at(address - region.bias, _PROLOGUE))
+
+    def restore(self, pid: int) -> None:
+        with suppress(OSError), procfs.Memory(pid, writable=True) as memory:
+            for start, original in list(self._spans.items()):
+                current = memory.read(start, len(original))
+                if current != original:
+                    for offset in _traps(current, original):
+                        memory.write(start + offset, original[offset : offset + len(HOST.trap)])
+
+
+def _traps(current: bytes, original: bytes) -> list[int]:
+    size, step = len(HOST.trap), 1024
+    blocks = [at for at in range(0, len(current), step) if current[at : at + step] != original[at : at + step]]
+    return [
+        at
+        for block in blocks
+        for at in range(block, min(block + step, len(original)), size)
+        if current[at : at + size] == HOST.trap != original[at : at + size]
+    ]

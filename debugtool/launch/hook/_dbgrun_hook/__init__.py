@@ -1,0 +1,38 @@
+"""dbgrun's part inside the job. It must stay invisible: no output, no frame in a traceback, no error of its own."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import children, failures, imports, link, process_groups
+
+_PR_SET_PTRACER = 0x59616D61
+# subprocess forks only to exec, and multiprocessing children announce themselves with more to tell.
+_FORKS_TO_SKIP = ("subprocess", "multiprocessing.popen_fork", "multiprocessing.forkserver")
+
+
+def announce(**facts: object) -> None:
+    """Admit dbgrun as a tracer, and wait until it has attached."""
+    if link.needs_admission():
+        try:
+            import ctypes
+
+            ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (link.supervisor(), 0, 0, 0)))
+        except Exception:
+            pass  # dbgrun reports the refusal that follows
+    link.tell("hello", python=sys.version.split()[0], **facts)
+
+
+def _after_fork() -> None:
+    caller = sys._getframe().f_back
+    if caller is None or caller.f_globals.get("__name__") not in _FORKS_TO_SKIP:
+        announce()
+
+
+def watch() -> None:
+    os.register_at_fork(after_in_child=_after_fork)
+    failures.watch()
+    imports.after_import("threading", failures.watch_threads)
+    imports.after_import("multiprocessing.util", lambda util: children.watch(util, announce))
+    imports.after_import("torch.distributed.distributed_c10d", process_groups.watch)

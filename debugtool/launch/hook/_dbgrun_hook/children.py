@@ -1,0 +1,53 @@
+"""multiprocessing children: their rank is only an argument, and their exceptions never reach sys.excepthook."""
+
+from __future__ import annotations
+
+import sys
+
+from . import failures, imports
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+_RANK_PARAMETERS = ("rank", "global_rank", "local_rank")
+_RANK_PARAMETER_OF = {("torch.multiprocessing.spawn", "_wrap"): "i"}
+# Their children exit with special statuses to say that a test is skipped.
+_HARNESSES = ("torch.testing._internal.",)
+
+
+def _facts(process: Any) -> dict[str, object]:
+    target = getattr(process, "_target", None)
+    code = getattr(target, "__code__", None)
+    if code is None:
+        return {}
+    names = code.co_varnames[: code.co_argcount][hasattr(target, "__self__") :]
+    arguments = dict(zip(names, process._args), **process._kwargs)
+    module = getattr(target, "__module__", None) or ""
+    candidates = (_RANK_PARAMETER_OF.get((module, code.co_name), ""), *_RANK_PARAMETERS)
+    ranks = [arguments[name] for name in candidates if type(arguments.get(name)) is int]
+    return {"rank": ranks[0] if ranks else None, "harness": module.startswith(_HARNESSES)}
+
+
+def _is_bootstrap(frame: Any) -> bool:
+    return bool(frame.f_code.co_name == "_bootstrap" and frame.f_globals.get("__name__") == "multiprocessing.process")
+
+
+def _watch_printing(traceback: Any) -> None:
+    def on_print(caller: Any, *arguments: object, **keywords: object) -> None:
+        if _is_bootstrap(caller):
+            failures.report("exception", sys.exc_info()[1])
+
+    if not isinstance(traceback.print_exc, failures.Observed):
+        traceback.print_exc = failures.Observed(traceback.print_exc, on_print)
+
+
+def watch(util: Any, announce: Callable[..., None]) -> None:
+    """Every child calls `_close_stdin` as it starts. Wrapping `run` instead would add a frame to its tracebacks."""
+
+    def on_start(caller: Any) -> None:
+        if _is_bootstrap(caller):
+            announce(multiprocessing=True, **_facts(caller.f_locals["self"]))
+            imports.after_import("traceback", _watch_printing)
+
+    util._close_stdin = failures.Observed(util._close_stdin, on_start)

@@ -1,0 +1,60 @@
+"""Messages to dbgrun. Each has a connection of its own, so the job holds no descriptor of ours in between."""
+
+from __future__ import annotations
+
+import _socket
+import os
+import sys
+
+# Longer than anything that dbgrun does while a process waits, so it ends only when dbgrun is frozen.
+_PATIENCE = 30.0
+_address = os.environ.get("DBGRUN_SOCKET", "")
+_gave_up = False
+
+
+def supervisor() -> int:
+    return int(_address.split("-")[1])
+
+
+def needs_admission() -> bool:
+    return _address.endswith("-yama")
+
+
+def connect() -> _socket.socket:
+    connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    try:
+        connection.settimeout(_PATIENCE)
+        connection.connect("\0" + _address)
+        # Once dbgrun is gone, anybody could take its address.
+        peer = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
+        if int.from_bytes(peer[:4], sys.byteorder) != supervisor():
+            raise ConnectionRefusedError
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def send(connection: _socket.socket, message: object) -> None:
+    # Not JSON: importing it would slow every start, and change which module the job's own `import json` finds.
+    connection.sendall(ascii(message).encode() + b"\n", _socket.MSG_NOSIGNAL)
+
+
+def tell(event: str, **facts: object) -> None:
+    """Send, and wait until dbgrun has done what the event calls for."""
+    global _gave_up
+    if _gave_up or not _address:
+        return
+    try:
+        connection = connect()
+        try:
+            send(connection, dict(facts, event=event))
+            # dbgrun asks for more time while its user has a shell open on this process.
+            while connection.recv(1) == b".":
+                pass
+        finally:
+            connection.close()
+    except _socket.timeout:
+        _gave_up = True
+    except OSError:
+        pass

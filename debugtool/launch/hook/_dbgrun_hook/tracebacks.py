@@ -1,0 +1,83 @@
+"""An exception and its causes, as plain data."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
+_MOST_EXCEPTIONS = 12
+_MOST_FRAMES = 5000
+_MESSAGE_LIMIT = 8000
+_CACHE = 0
+
+
+def _opcode(frame: FrameType, position: int) -> int | None:
+    code = frame.f_code.co_code
+    return code[position] if 0 <= position < len(code) else None
+
+
+def _describe(calls: list[tuple[FrameType, int, int]]) -> list[tuple[str, str, int, bool]]:
+    """`calls` holds frame, line and instruction, innermost first. The flag says that C called the frame."""
+    described = []
+    for index, (frame, line, _) in enumerate(calls[:_MOST_FRAMES]):
+        entry = True
+        # From 3.11, a caller that runs its callee in the same interpreter loop points past its call, at a cache slot.
+        if sys.version_info >= (3, 11) and index + 1 < len(calls):
+            entry = _opcode(calls[index + 1][0], calls[index + 1][2]) != _CACHE
+        described.append((frame.f_code.co_name, frame.f_code.co_filename, line or 0, entry))
+    return described
+
+
+def _outwards(frame: FrameType | None) -> list[tuple[FrameType, int, int]]:
+    calls = []
+    while frame is not None:
+        calls.append((frame, frame.f_lineno, frame.f_lasti))
+        frame = frame.f_back
+    return calls
+
+
+def stack(frame: FrameType | None) -> list[tuple[str, str, int, bool]]:
+    return _describe(_outwards(frame))
+
+
+def _one(error: BaseException, relation: str | None) -> dict[str, object]:
+    from opcode import opmap
+
+    calls = []
+    step = error.__traceback__
+    while step is not None:
+        calls.append((step.tb_frame, step.tb_lineno, step.tb_lasti))
+        step = step.tb_next
+    calls.reverse()
+    kind = type(error)
+    try:
+        message = str.__str__(str(error))[:_MESSAGE_LIMIT]
+    except Exception:
+        message = "<the exception's str() failed>"
+    return {
+        "type": kind.__qualname__
+        if kind.__module__ in ("builtins", "__main__")
+        else f"{kind.__module__}.{kind.__qualname__}",
+        "message": message,
+        "relation": relation,
+        "by_statement": not calls or _opcode(calls[0][0], calls[0][2]) == opmap["RAISE_VARARGS"],
+        "frames": _describe(calls + _outwards(calls[-1][0].f_back if calls else None)),
+    }
+
+
+def chain(error: BaseException | None) -> list[dict[str, object]]:
+    found: list[tuple[BaseException, str | None]] = [] if error is None else [(error, None)]
+    for current, _ in found:
+        related = [
+            (current.__cause__, "cause"),
+            (None if current.__suppress_context__ else current.__context__, "context"),
+        ]
+        if any(base.__name__ == "BaseExceptionGroup" for base in type(current).__mro__):
+            related += [(member, "member") for member in getattr(current, "exceptions", ())]
+        for other, relation in related:
+            if other is not None and len(found) < _MOST_EXCEPTIONS and all(other is not seen for seen, _ in found):
+                found.append((other, relation))
+    return [_one(*entry) for entry in found]

@@ -1,0 +1,182 @@
+"""One process under a tracing gdb: stopping its threads, reading their registers, letting them go."""
+
+import re
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from debugtool.capture.arch import HOST, Registers
+from debugtool.capture.code import CodeMap
+from debugtool.capture.gdb import Gdb, GdbError, quoted, wait_for
+from debugtool.capture.snapshot import CaptureError
+from debugtool.launch.breakpoints import Originals, Site
+from debugtool.launch.markers import marker_file
+
+_STOP_WAIT = 2.0
+
+
+class Inferior:
+    """Threads go by gdb's numbers here, and by the kernel's ids everywhere else."""
+
+    def __init__(self, gdb: Gdb, group: str, pid: int, code: CodeMap) -> None:
+        self.gdb, self.group, self.pid, self.code = gdb, group, pid, code
+        self.originals = Originals()
+        self.sites: dict[int, Site] = {}
+        self._marked: set[int] = set()
+        self.examined: set[tuple[int, str]] = set()
+        # Signals that gdb has taken from a thread and not yet handed back.
+        self.held_signals: dict[str, int] = {}
+        self.leaving = False
+        self.gone = False
+        self._threads: set[str] = set()
+        self._stopped: set[str] = set()
+        self._changed = threading.Condition()
+        self._tids: dict[str, int] = {}
+        self._register_names: dict[str, str] = {}
+        self._one_pause = threading.RLock()
+        self._resuming = threading.Lock()
+        self._deferred: dict[str, str] | None = None
+
+    def thread_created(self, thread: str) -> None:
+        with self._changed:
+            self._threads.add(thread)
+
+    def thread_stopped(self, thread: str) -> None:
+        with self._changed:
+            self._stopped.add(thread)
+            self._changed.notify_all()
+
+    def thread_exited(self, thread: str) -> None:
+        with self._changed:
+            self._threads.discard(thread)
+            self._stopped.discard(thread)
+            self._tids.pop(thread, None)
+            self._changed.notify_all()
+
+    def mark_gone(self) -> None:
+        with self._changed:
+            self.gone = True
+            self._changed.notify_all()
+
+    def resume(self, thread: str, command: str = "") -> None:
+        """During a pause, the thread goes on when the pause ends."""
+        with self._resuming:
+            if self._deferred is not None:
+                self._deferred[thread] = command
+            else:
+                self._send_resume(thread, command)
+
+    def _send_resume(self, thread: str, command: str) -> None:
+        with self._changed:
+            if thread not in self._stopped or self.gone:
+                return
+            self._stopped.remove(thread)
+        if command:
+            reply = self.gdb.send(f"-interpreter-exec --thread {thread} console {quoted(command)}")
+        else:
+            reply = self.gdb.send(f"-exec-continue --thread {thread}")
+        if thread in self.held_signals:
+            reply.add_done_callback(lambda done: done.exception() or self.held_signals.pop(thread, None))
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Threads that stop inside this block stay stopped until it ends."""
+        with self._one_pause:
+            with self._resuming:
+                outermost = self._deferred is None
+                self._deferred = self._deferred or {}
+            try:
+                yield
+            finally:
+                if outermost:
+                    with self._resuming:
+                        deferred, self._deferred = self._deferred, None
+                        for thread, command in deferred.items():
+                            self._send_resume(thread, command)
+
+    def wait_until_stopped(self, seconds: float) -> bool:
+        with self._changed:
+            return self._changed.wait_for(
+                lambda: self.gone or bool(self._threads) and self._threads <= self._stopped, seconds
+            )
+
+    def stop_all(self) -> list[str]:
+        """The threads that stopped. One in state D does not."""
+        deadline = time.monotonic() + _STOP_WAIT
+        # Asked again and again, since a thread that starts meanwhile has not been asked.
+        while not self.wait_until_stopped(0) and time.monotonic() < deadline:
+            self.gdb.call(f"-exec-interrupt --thread-group {self.group}")
+            self.wait_until_stopped(0.2)
+        with self._changed:
+            return list(self._stopped)
+
+    @contextmanager
+    def paused(self, _pid: int = 0) -> Iterator[dict[int, Registers]]:
+        with self.holding():
+            try:
+                stopped = self.registers(self.stop_all())
+            except GdbError as error:
+                raise CaptureError(str(error)) from error
+            yield stopped
+
+    def registers(self, threads: list[str]) -> dict[int, Registers]:
+        if threads and not self._register_names:
+            names = self.gdb.call(f"-data-list-register-names --thread {threads[0]}")["register-names"]
+            wanted = {*HOST.dwarf, HOST.thread_pointer}
+            self._register_names = {str(number): name for number, name in enumerate(names) if name in wanted}
+        numbers = " ".join(self._register_names)
+        asked = [
+            (
+                thread,
+                None if thread in self._tids else self.gdb.send(f"-thread-info {thread}"),
+                self.gdb.send(f"-data-list-register-values --thread {thread} --skip-unavailable x {numbers}"),
+            )
+            for thread in threads
+        ]
+        found = {}
+        for thread, identity, values in asked:
+            try:
+                if identity:
+                    self._tids[thread] = int(re.findall(r"\d+", wait_for(identity)["threads"][0]["target-id"])[-1])
+                found[self._tids[thread]] = {
+                    self._register_names[entry["number"]]: int(entry["value"], 16)
+                    for entry in wait_for(values)["register-values"]
+                }
+            except (GdbError, LookupError):
+                if not values.done() or self.gdb.ended.is_set():
+                    raise GdbError("gdb stopped answering") from None
+        return found
+
+    def signal_details(self, thread: str) -> tuple[int, int, int]:
+        """The signal's code, the faulting address, and the sender's pid."""
+        fields = ("si_code", "_sifields._sigfault.si_addr", "_sifields._kill.si_pid")
+        asked = [
+            self.gdb.send(f"-data-evaluate-expression --thread {thread} (long)$_siginfo.{name}") for name in fields
+        ]
+        code, address, sender = (int(wait_for(reply)["value"]) for reply in asked)
+        return code, address % 2**64, sender
+
+    def drop_signals(self) -> None:
+        for thread in self.stop_all():
+            self.gdb.console("queue-signal 0", f"--thread {thread}")
+        self.held_signals.clear()
+
+    def insert(self, address: int, site: Site, thread: str | None = None) -> None:
+        region = self.code.at(address)
+        if region and address not in self._marked:
+            self.originals.keep_address(region, address)
+            self.sites[address] = site
+            self._marked.add(address)
+            self.console(f"add-symbol-file {marker_file(f'dbgrun_{site.kind}')} {address:#x}", thread)
+
+    def remove(self, address: int) -> None:
+        if address in self._marked:
+            self._marked.discard(address)
+            with suppress(GdbError):
+                self.console(f"remove-symbol-file -a {address:#x}")
+
+    def console(self, command: str, thread: str | None = None) -> None:
+        """Old gdbs read memory only through a thread that is stopped."""
+        thread = thread or next(iter(self._stopped.copy()), None)
+        self.gdb.console(command, f"--thread {thread}" if thread else f"--thread-group {self.group}")

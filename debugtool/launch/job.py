@@ -1,0 +1,121 @@
+"""The user's command as a process: starting it unchanged, reaping it, ending it."""
+
+import ctypes
+import errno
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from debugtool.capture import procfs
+from debugtool.errors import DbgrunError
+from debugtool.launch.channel import ADDRESS_VARIABLE
+
+HOOK_FOLDER = str(Path(__file__).parent / "hook")
+NOT_EXECUTABLE, NOT_FOUND = 126, 127
+_PR_SET_CHILD_SUBREAPER, _PR_SET_PTRACER = 36, 0x59616D61
+# gdb and py-spy are children of other threads, whose own code waits for them.
+_ONLY_THIS_THREADS_CHILDREN = 0x20000000
+_TERM_GRACE = 5.0
+_FILE_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)
+_libc = ctypes.CDLL(None)
+
+
+def _prctl(option: int, value: int) -> None:
+    _libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def skips_hook(command: list[str]) -> bool:
+    """Whether this is a Python that is told to ignore PYTHONPATH or site."""
+    for word in command[1:] if os.path.basename(command[0]).startswith("python") else ():
+        if not word.startswith("-") or word in ("-c", "-m"):
+            break
+        if word[1:].isalpha() and word[1] not in "WX" and set(word) & set("IES"):
+            return True
+    return False
+
+
+def job_environment(address: str, extra: dict[str, str]) -> dict[str, str]:
+    # Not os.environ: Python adds LC_CTYPE to it in a C locale.
+    environment = procfs.initial_environment(os.getpid())
+    path = os.pathsep.join(filter(None, [HOOK_FOLDER, environment.get("PYTHONPATH")]))
+    return environment | extra | {"PYTHONPATH": path, ADDRESS_VARIABLE: address}
+
+
+class Job:
+    """Make it on the main thread, and reap it there."""
+
+    def __init__(self, command: list[str], environment: dict[str, str]) -> None:
+        # Processes that outlive their launcher become dbgrun's children, so it can still find them and their statuses.
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        self.command, self.environment, self.started = command, environment, time.time()
+        self._thread = threading.get_native_id()
+        self.bystanders = set(procfs.children(os.getpid(), self._thread))
+        resource.setrlimit(resource.RLIMIT_NOFILE, _FILE_LIMIT)
+        self._process = _spawn(command, environment)
+        # dbgrun keeps every library of the job open.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (_FILE_LIMIT[1], _FILE_LIMIT[1]))
+        self.pid = self._process.pid
+
+    @property
+    def status(self) -> int | None:
+        """Negative for a signal."""
+        return self._process.returncode
+
+    def reap(self) -> dict[int, int]:
+        """The statuses of the command and of the orphans that have ended since the last call."""
+        ended = {}
+        with suppress(ChildProcessError):
+            while (found := os.waitpid(-1, os.WNOHANG | _ONLY_THIS_THREADS_CHILDREN))[0]:
+                if not os.WIFSTOPPED(found[1]):
+                    ended[found[0]] = os.waitstatus_to_exitcode(found[1])
+        if self.status is None:
+            self._process.returncode = ended.get(self.pid)
+        return ended
+
+    def processes(self) -> list[int]:
+        """Everything that the command started and that is still there, parents first."""
+        tops = [pid for pid in procfs.children(os.getpid(), self._thread) if pid not in self.bystanders]
+        return procfs.with_descendants(tops)
+
+    def send(self, number: int, pids: list[int]) -> None:
+        for pid in pids:
+            with suppress(OSError):
+                os.kill(pid, number)
+
+    def end(self) -> None:
+        self.send(signal.SIGTERM, self.processes())
+        self.send(signal.SIGCONT, self.processes())
+        deadline = time.monotonic() + _TERM_GRACE
+        # A process in state D outlasts even SIGKILL.
+        while (left := self.processes()) and time.monotonic() < deadline + _TERM_GRACE:
+            if time.monotonic() > deadline:
+                self.send(signal.SIGKILL, left)
+            time.sleep(0.02)
+            self.reap()
+
+
+def _spawn(command: list[str], environment: dict[str, str]) -> "subprocess.Popen[bytes]":
+    supervisor = os.getpid()
+    # Under Yama, a Python without the hook cannot admit dbgrun by itself. The setting survives exec.
+    admit = (lambda: _prctl(_PR_SET_PTRACER, supervisor)) if skips_hook(command) else None
+    try:
+        return subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=admit)
+    except OSError as error:
+        path = shutil.which(command[0])
+        if error.errno == errno.ENOEXEC and path:
+            return _spawn(["/bin/sh", path, *command[1:]], environment)  # as a shell runs a script without #!
+        if error.errno != errno.ENOENT:
+            fix = " Put `python` in front of it, or make it executable." if command[0].endswith(".py") else ""
+            raise DbgrunError(f"cannot run {command[0]}: {error.strerror}.{fix}", NOT_EXECUTABLE) from error
+        if path:
+            raise DbgrunError(
+                f"cannot run {command[0]}: the interpreter on its #! line is not found", NOT_FOUND
+            ) from error
+        fix = f". Did you mean `dbgrun python {command[0]}`?" if command[0].endswith(".py") else ""
+        raise DbgrunError(f"{command[0]}: command not found{fix}", NOT_FOUND) from error

@@ -1,0 +1,144 @@
+"""One Python process of a launched job, and what has happened to it."""
+
+import fcntl
+import os
+import struct
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from debugtool.analysis.ranks import Placement
+from debugtool.capture import oom, procfs, ptrace
+from debugtool.capture.snapshot import Snapshot, take_snapshot
+from debugtool.capture.subject import Subject
+from debugtool.launch.channel import Connection, Message
+from debugtool.launch.inferior import Inferior
+from debugtool.launch.throws import ThrowLog
+
+if TYPE_CHECKING:
+    from debugtool.launch.tracer import Tracer
+
+_MEMORY_SAMPLES = 240
+# A process that has failed is in no hurry, so it can stay stopped while py-spy reads it.
+_FAILURE_PAUSE = 5.0
+_RECORDER_WAIT = 2.0
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
+
+
+@dataclass
+class Incident:
+    """A failure as it was observed, before any symbol is read."""
+
+    kind: Literal["exception", "crash", "killed", "exit"]
+    tid: int | None = None
+    signal: int | None = None
+    detail: str | None = None
+    # Holds the thread `tid` as it was at the failure.
+    snapshot: Snapshot | None = None
+    exceptions: list[Message] = field(default_factory=list)
+    # The Python stack that called sys.exit.
+    frames: list[tuple[str, str, int, bool]] = field(default_factory=list)
+    throws: ThrowLog = field(default_factory=ThrowLog)
+    # It counts only if the process goes on to exit with a failure.
+    handled: bool = False
+    consequence: bool = False
+    time: float = field(default_factory=time.time)
+
+
+class Member(Subject):
+    def __init__(self, pid: int, parent: int | None) -> None:
+        super().__init__(pid, parent)
+        self.placement = Placement("child")
+        self.placed = False
+        self.tracer: Tracer | None = None
+        self.inferior: Inferior | None = None
+        # It was let go for job control, and is traced again once it runs.
+        self.awaits_tracer = False
+        self.throws = ThrowLog()
+        self.incident: Incident | None = None
+        # The last fatal signal that went to a handler, which may have dealt with it.
+        self.fault: Incident | None = None
+        # The last SIGTERM or SIGINT that it was sent.
+        self.termination: Incident | None = None
+        self.thread_exceptions: list[Message] = []
+        self.in_test_harness = False
+        # When it joined its process group.
+        self.joined_at: float | None = None
+        self.recorder: tuple[Connection, int] | None = None
+        self.collectives: list[Message] = []
+        self.watched_returns: dict[int, int] = {}
+        self.memory: deque[tuple[float, int]] = deque(maxlen=_MEMORY_SAMPLES)
+        self.oom_counter = oom.counter_file(pid)
+        self.oom_kills = oom.kill_count(self.oom_counter)
+        # The status that it said it would exit with, for when nobody can see the real one.
+        self.announced_status: int | None = None
+        # Negative for a signal.
+        self.status: int | None = None
+        self.ended: float | None = None
+        self.capturing = threading.RLock()
+        self.ending = threading.Lock()
+        self._pidfd: int | None = None
+        with suppress(OSError, AttributeError):
+            self._pidfd = os.pidfd_open(pid)
+
+    @property
+    def is_traced(self) -> bool:
+        return self.inferior is not None and not self.inferior.gone
+
+    @property
+    def ends_under_gdb(self) -> bool:
+        """Its gdb will report its end, with the true status."""
+        return bool(self.inferior and not self.inferior.leaving and self.tracer and not self.tracer.gdb.ended.is_set())
+
+    @property
+    def is_essential(self) -> bool:
+        """The job cannot do without it, so its failure is worth a look at all the others."""
+        return self.placement.role != "child"
+
+    def capture(self, *, with_locals: bool = False, failing: bool = False) -> None:
+        with self.capturing:
+            if self.is_running:
+                pause = self.inferior.paused if self.inferior and self.is_traced else ptrace.paused
+                patience = {"patience": _FAILURE_PAUSE} if failing else {}
+                self.adopt(take_snapshot(self.pid, pause, with_locals=with_locals, **patience))
+
+    def read_recorder(self) -> None:
+        """Needs the GIL, so a process that never releases it gives no answer."""
+        if self.recorder:
+            connection = self.recorder[0]
+            try:
+                connection.socket.settimeout(_RECORDER_WAIT)
+                connection.send(b"?")
+                self.collectives = connection.receive()
+            except OSError:
+                self.note("Flight Recorder could not be read: the process did not answer")
+                self.collectives = []
+                connection.close()
+
+    def sample_memory(self) -> None:
+        with suppress(OSError):
+            if resident := procfs.stat(self.pid).resident:
+                self.memory.append((time.time(), resident))
+
+    def final_status(self) -> int | None:
+        """For a process that was not traced and is not dbgrun's child."""
+        with suppress(OSError, ValueError):
+            if (stat := procfs.stat(self.pid)).state == "Z" and stat.start == self.start:
+                return os.waitstatus_to_exitcode(stat.wait_status)
+        with suppress(OSError, ValueError):  # Linux 6.15 and later
+            if self._pidfd is not None:
+                info = fcntl.ioctl(self._pidfd, _PIDFD_GET_INFO, struct.pack("<Q56x", _PIDFD_INFO_EXIT))
+                mask, wait_status = struct.unpack("<Q52xi", info)
+                if mask & _PIDFD_INFO_EXIT:
+                    return os.waitstatus_to_exitcode(wait_status)
+        return self.announced_status
+
+    def release_resources(self) -> None:
+        descriptor, self._pidfd = self._pidfd, None
+        if descriptor is not None:
+            os.close(descriptor)
+        if self.recorder:
+            self.recorder[0].close()

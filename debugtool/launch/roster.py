@@ -1,0 +1,68 @@
+"""The Python processes of a launched job, live and ended."""
+
+import threading
+from collections import deque
+
+from debugtool.analysis.ranks import place
+from debugtool.capture import procfs
+from debugtool.launch.member import Member
+
+_MOST_ENDED_RANKS = 4096
+_MOST_ENDED_OTHERS = 64
+
+
+class Roster:
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._live: dict[int, Member] = {}
+        # A test suite starts processes without end, so only the recent ones that may matter are kept.
+        self._ended_ranks: deque[Member] = deque(maxlen=_MOST_ENDED_RANKS)
+        self._crashed: deque[Member] = deque(maxlen=_MOST_ENDED_OTHERS)
+        self._ended_others: deque[Member] = deque(maxlen=_MOST_ENDED_OTHERS)
+
+    def get(self, pid: int) -> Member | None:
+        return self._live.get(pid)
+
+    @property
+    def live(self) -> list[Member]:
+        with self._lock:
+            return list(self._live.values())
+
+    @property
+    def everyone(self) -> list[Member]:
+        with self._lock:
+            members = [*self._live.values(), *self._ended_ranks, *self._crashed, *self._ended_others]
+        return sorted(members, key=lambda member: (member.start, member.pid))
+
+    def admit(self, pid: int) -> Member:
+        parent = next(filter(None, map(self.get, procfs.ancestors(pid))), None)
+        if parent:
+            parent.refresh_identity()
+        member = Member(pid, parent.pid if parent else None)
+        member.refresh_identity()
+        with self._lock:
+            return self._live.setdefault(pid, member)
+
+    def place(self) -> None:
+        """A newcomer can change what the others are: its parent turns out to be a launcher, a sibling a rank."""
+        with self._lock:
+            live = list(self._live.values())
+            related = [member for member in self._ended_ranks if member.identity.parent in self._live]
+            placements = place(member.identity for member in [*related, *live])
+            for member in live:
+                # Once its parent has gone, an orphan's inherited variables would look like its own.
+                is_orphan = member.identity.parent is not None and member.identity.parent not in self._live
+                if not (is_orphan and member.placed):
+                    member.placement, member.placed = placements.get(member.pid, member.placement), True
+
+    def retire(self, member: Member) -> None:
+        with self._lock:
+            if self._live.get(member.pid) is member:
+                del self._live[member.pid]
+            if member.placement.role in ("rank", "scheduler", "server"):
+                self._ended_ranks.append(member)
+            elif member.incident and member.incident.kind == "crash":
+                self._crashed.append(member)
+            elif member.incident or member.throws.sites or member.placement.role in ("main", "launcher"):
+                self._ended_others.append(member)
+        member.release_resources()

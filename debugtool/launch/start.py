@@ -1,0 +1,49 @@
+"""Starting a job. Everything that can wait is imported only once gdb and the command are on their way."""
+
+from typing import TYPE_CHECKING
+
+from debugtool.capture.gdb import GdbError
+from debugtool.capture.permissions import may_trace_anything, yama_scope
+from debugtool.errors import CANNOT_START, DbgrunError
+from debugtool.launch import preflight
+from debugtool.launch.channel import Channel
+from debugtool.launch.job import Job, job_environment, skips_hook
+from debugtool.launch.options import Options
+from debugtool.launch.signals import Inbox, Witness
+from debugtool.launch.tracing import Tracing
+from debugtool.messages import say
+
+if TYPE_CHECKING:
+    from debugtool.launch.outcome import Outcome
+
+
+def run_job(command: list[str], options: Options) -> "Outcome":
+    """Call it on the main thread."""
+    preflight.check_folder(options.out)
+    witness = Witness()
+    tracing = Tracing(options.every_throw, lambda text: say(f"warning: {text}"))
+    channel = Channel(needs_admission=yama_scope() > 0 and not may_trace_anything())
+    try:
+        preflight.check_tools(options, witness.pid)
+        if options.trace:
+            _start_gdb(tracing, wait=skips_hook(command))
+        if skips_hook(command):
+            import debugtool.launch.session  # noqa: F401 - nothing will hold this job back, so be ready first
+        with Inbox() as inbox:
+            job = Job(command, job_environment(channel.address, {}))
+            from debugtool.launch.session import Session
+
+            return Session(job, channel, tracing, witness, inbox, options).run()
+    finally:
+        channel.close()
+        tracing.close()
+        witness.dismiss()
+
+
+def _start_gdb(tracing: Tracing, wait: bool) -> None:
+    try:
+        tracer = tracing.warm_up()
+        if wait:
+            tracer.gdb.call("-gdb-show confirm")
+    except GdbError as error:
+        raise DbgrunError(f"{error}. Run `dbgrun doctor`, or use --no-trace.", CANNOT_START) from error

@@ -1,0 +1,191 @@
+"""Keeps track of a running job's processes: who has come, who has gone, and who is traced."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from debugtool.analysis.ranks import claim_in
+from debugtool.capture import procfs
+from debugtool.capture.identity import is_python, read_identity
+from debugtool.launch.channel import ADDRESS_VARIABLE, Connection, Message
+from debugtool.launch.holds import Holds
+from debugtool.launch.job import HOOK_FOLDER, Job, skips_hook
+from debugtool.launch.member import Member
+from debugtool.launch.options import Options
+from debugtool.launch.roster import Roster
+from debugtool.launch.tracing import Tracing
+from debugtool.launch.watcher import MemberWatcher
+
+# A process with the hook announces itself well within this many seconds of its start.
+_ANNOUNCE_WITHIN = 3.0
+_UNHOOKED = (
+    "it skipped dbgrun's start-up hook (python -I, or PYTHONPATH was replaced), so its Python exceptions are not seen"
+)
+
+
+@dataclass
+class Termination:
+    """The last signal that asked the job, or one of its ranks, to end."""
+
+    signal: int
+    time: float
+    # For how many seconds nothing had moved by then, and since when on the monotonic clock.
+    stalled: float = 0.0
+    still_since: float | None = None
+
+
+class Supervisor:
+    def __init__(self, job: Job, address: str, tracing: Tracing, options: Options) -> None:
+        self.job, self._address, self.tracing, self.options = job, address, tracing, options
+        self.with_locals = options.locals
+        self.roster = Roster()
+        self.holds = Holds(self.roster, options.locals)
+        self.termination: Termination | None = None
+        self.failure_listeners: list[Callable[[Member], None]] = []
+        self._terminating = threading.Lock()
+        self._unannounced: set[int] = set()
+
+    def owns(self, pid: int) -> bool:
+        return pid == os.getpid() or os.getpid() in procfs.ancestors(pid)
+
+    def watcher(self, member: Member) -> MemberWatcher:
+        return MemberWatcher(member, self)
+
+    @property
+    def principals(self) -> list[Member]:
+        """The processes whose progress is the job's progress."""
+        live = self.roster.live
+        ranks = [member for member in live if member.placement.role in ("rank", "server")]
+        return ranks or [member for member in live if self.roster.get(member.identity.parent or 0) is None]
+
+    def still_since(self) -> float:
+        """On the monotonic clock."""
+        times = [member.activity.moved_at for member in self.principals]
+        times += [member.activity.worked_at for member in self.roster.live]
+        return max(times, default=time.monotonic())
+
+    def on_failure(self, member: Member) -> None:
+        for listener in self.failure_listeners:
+            listener(member)
+
+    def on_termination(self, number: int) -> None:
+        with self._terminating:
+            if self.termination is None or time.time() - self.termination.time > 30:
+                self.termination = termination = Termination(number, time.time())
+                if not any(member.incident for member in self.roster.everyone if member.placement.role == "rank"):
+                    # Samples are seconds apart, and a job that has moved since the last one is not hung.
+                    self.holds.for_each(self.principals, Member.sample, 2.0)
+                    termination.still_since = self.still_since()
+                    termination.stalled = time.monotonic() - termination.still_since
+        self.holds.capture_all()
+
+    def on_message(self, connection: Connection, message: Message) -> None:
+        event = message["event"]
+        member = self.roster.get(connection.pid)
+        if member and not member.is_running:
+            self.watcher(member).on_ended(member.final_status())
+            member = None
+        if event == "hello":
+            self._welcome(member, connection.pid, message)
+            return
+        member = member or self.roster.admit(connection.pid)
+        watcher = self.watcher(member)
+        if event == "exception":
+            watcher.on_exception(message)
+        elif event == "exit":
+            watcher.on_exit(message)
+        elif event == "thread_exception":
+            watcher.on_thread_exception(message)
+        elif event == "recorder":
+            member.recorder, connection.kept = (connection, message["tid"]), True
+        elif event == "group":
+            member.identity.group, member.joined_at = (message["rank"], message["size"]), time.time()
+            member.sample_memory()
+            self.roster.place()
+        elif event == "finishing":
+            member.announced_status = member.announced_status or 0
+            if member.refresh_identity():
+                self.roster.place()
+
+    def _welcome(self, member: Member | None, pid: int, message: Message) -> None:
+        if member is None:
+            member = self.roster.admit(pid)
+        elif not message.get("multiprocessing"):
+            member.restart(read_identity(pid, member.identity.parent))
+        member.python_version = message["python"]
+        member.notes = [note for note in member.notes if note != _UNHOOKED]
+        if message.get("multiprocessing"):
+            member.identity.multiprocessing = True
+            member.identity.argument_rank = message.get("rank")
+            member.in_test_harness = message.get("harness", False)
+        self.roster.place()
+        self.trace(member)
+
+    def trace(self, member: Member, *, even_if_off: bool = False) -> None:
+        if self.options.trace or even_if_off:
+            self.tracing.trace(member, self.roster.get(member.identity.parent or 0), self.watcher(member))
+
+    def adopt(self, pid: int) -> None:
+        """For a process that will not announce itself."""
+        member = self.roster.admit(pid)
+        member.note(_UNHOOKED)
+        self.roster.place()
+        self.trace(member)
+
+    def on_reaped(self, statuses: dict[int, int]) -> None:
+        for pid, status in statuses.items():
+            if member := self.roster.get(pid):
+                self.watcher(member).on_ended(status)
+
+    def check_members(self) -> None:
+        for member in self.roster.live:
+            if not member.is_running:
+                if not member.ends_under_gdb:
+                    self.watcher(member).on_ended(member.final_status())
+            elif member.awaits_tracer and not member.is_stopped:
+                member.activity.note_progress()
+                self.trace(member)
+
+    def find_unannounced(self) -> None:
+        strangers = {pid for pid in self.job.processes() if self.roster.get(pid) is None and is_python(pid)}
+        for pid in strangers:
+            with suppress(OSError):
+                if self._will_not_announce(pid):
+                    self.adopt(pid)
+        self._unannounced = strangers
+
+    def _will_not_announce(self, pid: int) -> bool:
+        environment = procfs.initial_environment(pid)
+        if environment.get(ADDRESS_VARIABLE, self._address) != self._address:
+            return False  # it belongs to a dbgrun inside this one
+        stat = procfs.stat(pid)
+        hooked = HOOK_FOLDER in environment.get("PYTHONPATH", "") and ADDRESS_VARIABLE in environment
+        if not environment and not procfs.command(pid)[0]:
+            return False  # caught in the middle of exec
+        if not hooked or skips_hook(procfs.command(pid)):
+            # A child between fork and exec still looks like its parent.
+            return not stat.forked or pid in self._unannounced
+        return pid in self._unannounced and _age(stat) > 10 * _ANNOUNCE_WITHIN
+
+    def ranks_remain(self) -> bool:
+        """A launcher can exit before its ranks have even announced themselves."""
+        if any(member.placement.role == "rank" for member in self.roster.live):
+            return True
+        for pid in self.job.processes():
+            with suppress(OSError):
+                is_young = self.roster.get(pid) is None and _age(procfs.stat(pid)) < _ANNOUNCE_WITHIN
+                if is_young and procfs.is_running(pid) and self._has_rank_of_its_own(pid):
+                    return True
+        return False
+
+    def _has_rank_of_its_own(self, pid: int) -> bool:
+        variables = read_identity(pid, None).variables
+        inherited = any(member.identity.variables == variables for member in self.roster.everyone)
+        return not inherited and claim_in(variables, os.environ) is not None
+
+
+def _age(stat: procfs.Stat) -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start

@@ -1,0 +1,141 @@
+"""The recent C++ throws of one process, kept raw until one of them turns out to matter."""
+
+import math
+import time
+from collections import deque
+from dataclasses import dataclass, field
+
+from debugtool.capture import procfs
+from debugtool.capture.arch import Registers
+from debugtool.capture.code import CodeMap
+from debugtool.capture.snapshot import RawThread, Snapshot, read_thread
+from debugtool.launch.breakpoints import Site
+from debugtool.launch.budget import TimeBudget
+from debugtool.symbols.unwind import Unwinder
+
+_STACK_LIMIT = 1 << 20
+_SITE_DEPTH = 6
+_MOST_SITES = 48
+_THROWS_PER_SITE = 3
+_MOST_RETHROWS = 12
+_PY_SPY_TIMEOUT = 2.0
+# Exceptions of these classes keep a pointer to their message right after the vtable pointer.
+_MESSAGE_BASES = {"St11logic_error", "St13runtime_error", "N3c105ErrorE"}
+# The runtime's header before a thrown object starts with the object's type.
+_TYPE_BEFORE_OBJECT = 112
+_unwinder = Unwinder()
+
+
+@dataclass
+class RawThrow:
+    mangled_type: str
+    message: str | None
+    address: int
+    # None for an exception that was made with std::make_exception_ptr, or thrown while throws were ignored.
+    thrown: Snapshot | None
+    rethrows: dict[tuple[int, ...], Snapshot] = field(default_factory=dict)
+
+    @property
+    def events(self) -> list[Snapshot]:
+        """Oldest first."""
+        return sorted(filter(None, [self.thrown, *self.rethrows.values()]), key=lambda event: event.time)
+
+
+@dataclass
+class ThrowSite:
+    count: int = 0
+    recent: deque[RawThrow] = field(default_factory=lambda: deque(maxlen=_THROWS_PER_SITE))
+
+
+class ThrowLog:
+    """A few throws for each site, so that a storm from one place does not push out the one that matters."""
+
+    def __init__(self) -> None:
+        self.sites: dict[tuple[object, ...], ThrowSite] = {}
+        # When throws were last ignored: infinite while they are, 0 if they never were.
+        self.ignored_until = 0.0
+        self._py_spy = TimeBudget(burst=0.4, share=0.01)
+
+    @property
+    def throws(self) -> list[RawThrow]:
+        return [throw for site in list(self.sites.values()) for throw in list(site.recent)]
+
+    def copy(self) -> "ThrowLog":
+        """As it stands now: a process goes on throwing while it shuts down."""
+        log = ThrowLog()
+        log.sites = {key: ThrowSite(site.count, site.recent.copy()) for key, site in list(self.sites.items())}
+        log.ignored_until = self.ignored_until
+        return log
+
+    def set_ignored(self, ignored: bool) -> None:
+        self.ignored_until = math.inf if ignored else min(self.ignored_until, time.time())
+
+    def record(self, pid: int, tid: int, registers: Registers, site: Site, code: CodeMap) -> float:
+        """Returns the seconds that py-spy took."""
+        first, second = (registers[name] for name in site.arguments)
+        with procfs.Memory(pid) as memory:
+            thread = read_thread(pid, tid, registers, memory, _STACK_LIMIT)
+            address = memory.word(first) if site.kind == "rethrow" and site.indirect else first
+            type_info = second if site.kind == "throw" else memory.word(address - _TYPE_BEFORE_OBJECT)
+            mangled = memory.text(memory.word(type_info + 8), 512)
+            message = _message(memory, type_info, address)
+        snapshot = Snapshot(pid, code, [thread], python_problem="py-spy is rationed at throws")
+        place = tuple(call.address for call in _unwinder.unwind(thread, code, _SITE_DEPTH).calls)
+        throw = self._stored(address, mangled, message) if site.kind == "rethrow" else None
+        is_new = False
+        if throw is None:
+            throw = RawThrow(mangled, message, address, snapshot if site.kind == "throw" else None)
+            is_new = self._add((mangled, place), throw) <= 2
+        if site.kind == "rethrow":
+            previous = throw.events[-1:]
+            is_new = not previous or previous[0].threads[0].tid != tid
+            if place in throw.rethrows or len(throw.rethrows) < _MOST_RETHROWS:
+                throw.rethrows[place] = snapshot
+            if not is_new and snapshot.time - previous[0].time < 0.1:
+                return 0.0  # a binding library is offering it to each of its translators
+        return self._read_python(snapshot, thread, reserve=0.05 if is_new else 0.85)
+
+    def _stored(self, address: int, mangled: str, message: str | None) -> RawThrow | None:
+        """The allocator reuses addresses, so only the last throw of that address can be the same object."""
+        same = [throw for throw in self.throws if throw.address == address]
+        last = max(same, key=lambda throw: throw.events[0].time, default=None)
+        return last if last and (last.mangled_type, last.message) == (mangled, message) else None
+
+    def _add(self, key: tuple[object, ...], throw: RawThrow) -> int:
+        site = self.sites.pop(key, None) or ThrowSite()
+        site.count += 1
+        site.recent.append(throw)
+        self.sites[key] = site
+        if len(self.sites) > _MOST_SITES:
+            del self.sites[next(iter(self.sites))]
+        return site.count
+
+    def _read_python(self, snapshot: Snapshot, thread: RawThread, reserve: float) -> float:
+        """A site that keeps throwing may use only the top of the budget, which leaves enough for a new one."""
+        if self._py_spy.left < reserve * self._py_spy.burst:
+            return 0.0
+        started = time.monotonic()
+        libraries = {call.code.elf for call in _unwinder.unwind(thread, snapshot.code, 500).calls if call.code}
+        if any(elf and elf.is_interpreter for elf in libraries):
+            snapshot.read_python(timeout=_PY_SPY_TIMEOUT)
+        seconds = time.monotonic() - started
+        self._py_spy.spend(seconds)
+        snapshot.time = time.time()
+        return seconds
+
+
+def _message(memory: procfs.Memory, type_info: int, address: int) -> str | None:
+    """gdb never calls what() in the target, so the message is known only for classes whose layout is."""
+    for _ in range(12):
+        vtable, name, first, second = memory.words(type_info, 4)
+        mangled = memory.text(name, 64)
+        if mangled in _MESSAGE_BASES:
+            return memory.text(memory.word(address + 8))
+        kind = memory.text(memory.word(memory.word(vtable - 8) + 8), 64)
+        if "__si_class_type_info" in kind:
+            type_info = first
+        elif "__vmi_class_type_info" in kind and memory.word(type_info + 32) >> 8 == 0:
+            type_info = second
+        else:
+            break
+    return None

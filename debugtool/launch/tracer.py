@@ -1,0 +1,288 @@
+"""A gdb that traces some of the job's processes, and turns its stops into calls on their watchers."""
+
+import os
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Protocol
+
+from debugtool.capture import procfs
+from debugtool.capture.arch import HOST, Registers
+from debugtool.capture.code import read_code_map
+from debugtool.capture.gdb import Gdb, GdbError, Payload, wait_for
+from debugtool.launch import breakpoints
+from debugtool.launch.breakpoints import Site
+from debugtool.launch.budget import TimeBudget
+from debugtool.launch.inferior import Inferior
+
+_JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_ATTACH_WAIT = 15.0
+# Well under a second, so that a fatal throw one second after a storm is seen.
+_STORM_REST = 0.5
+# trace.gdb keeps each breakpoint's number in one of these variables.
+_BREAKPOINTS: dict[str, breakpoints.SiteKind] = {
+    "$dbgrun_throw": "throw",
+    "$dbgrun_rethrow": "rethrow",
+    "$dbgrun_other_throw": "throw",
+    "$dbgrun_other_rethrow": "rethrow",
+    "$dbgrun_exit": "exit",
+    "$dbgrun_return": "return",
+}
+
+
+class Watcher(Protocol):
+    """A stopped thread goes on when the call returns."""
+
+    def on_throw(self, inferior: Inferior, tid: int, registers: Registers, site: Site) -> float:
+        """Returns the seconds of the call that another budget has paid for."""
+
+    def on_throws_ignored(self, ignored: bool) -> None: ...
+    def on_return(self, tid: int) -> None: ...
+    def on_signal(self, inferior: Inferior, thread: str, number: int) -> None: ...
+    def on_exit_call(self, inferior: Inferior, tid: int, registers: Registers) -> None: ...
+    def on_ended(self, status: int) -> None: ...
+    def on_released(self, reason: str) -> None: ...
+
+
+class Tracer:
+    def __init__(self, every_throw: bool, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        self._watched: dict[str, tuple[Inferior, Watcher]] = {}
+        self._groups: dict[str, str] = {}
+        self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._signalled: Watcher | None = None
+        self._budget = None if every_throw else TimeBudget(burst=0.15, share=0.05)
+        self._resting = False
+        self._closing = False
+        self._attaching = threading.Lock()
+        self.gdb = Gdb("trace.gdb", "--readnever", on_event=self._on_event, on_exit=self._on_gdb_exit)
+        self.gdb.send("-gdb-set mi-async on")
+        self._numbers = {name: self.gdb.send(f"-data-evaluate-expression {name}") for name in _BREAKPOINTS}
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    @property
+    def pids(self) -> list[int]:
+        return [inferior.pid for inferior, _ in list(self._watched.values())]
+
+    @cached_property
+    def _kinds(self) -> dict[str, breakpoints.SiteKind]:
+        return {wait_for(self._numbers[name])["value"]: kind for name, kind in _BREAKPOINTS.items()}
+
+    def attach(self, pid: int, watcher: Watcher) -> Inferior:
+        with self._attaching:
+            code = read_code_map(pid)
+            # gdb's first inferior stays empty, because the current one cannot be removed.
+            inferior = Inferior(self.gdb, self.gdb.call("-add-inferior")["inferior"], pid, code)
+            for region in code.regions:
+                if breakpoints.library_name(region).startswith("ld-"):
+                    inferior.originals.keep_library(region)
+            self._watched[inferior.group] = inferior, watcher
+            try:
+                with inferior.holding():
+                    self.gdb.call(f"-target-attach --thread-group {inferior.group} {pid}")
+                    inferior.wait_until_stopped(_ATTACH_WAIT)
+                    self._arm(inferior)
+            except (GdbError, OSError):
+                self.detach(inferior)
+                raise
+        if self._resting:
+            watcher.on_throws_ignored(True)
+        return inferior
+
+    def detach(self, inferior: Inferior, reason: str = "") -> None:
+        """A signal that a thread is stopped for is delivered as it goes."""
+        with inferior.holding():
+            if inferior.gone:
+                return
+            inferior.leaving = True
+            with suppress(GdbError):
+                inferior.stop_all()
+                self.gdb.call(f"-target-detach {inferior.group}")
+                inferior.held_signals.clear()
+            if watcher := self._forget(inferior):
+                watcher.on_released(reason)
+
+    def close(self) -> None:
+        self._closing = True
+        for inferior, _ in list(self._watched.values()):
+            self.detach(inferior)
+        self.gdb.process.kill()
+
+    def abandon(self) -> None:
+        """For a gdb that no longer answers."""
+        self._restore_code()
+        self.gdb.kill()
+
+    def _forget(self, inferior: Inferior) -> Watcher | None:
+        inferior.mark_gone()
+        entry = self._watched.pop(inferior.group, None)
+        if entry is None:
+            return None
+        self._work.put(partial(self._remove_inferior, inferior))
+        return entry[1]
+
+    def _remove_inferior(self, inferior: Inferior) -> None:
+        self.gdb.send('-interpreter-exec console "inferior 1"')
+        self.gdb.send(f"-remove-inferior {inferior.group}")
+
+    def _arm(self, inferior: Inferior, thread: str | None = None) -> None:
+        """Set breakpoints in the libraries that are new."""
+        for region in inferior.code.regions:
+            if (region.start, region.path) in inferior.examined:
+                continue
+            inferior.examined.add((region.start, region.path))
+            sites = breakpoints.sites_in(region)
+            if breakpoints.is_gnu_runtime(region):
+                inferior.originals.keep_library(region)
+                inferior.sites |= sites
+                inferior.console("dbgrun-load-runtime", thread)
+            else:
+                for address, site in sites.items():
+                    inferior.insert(address, site, thread)
+
+    def _on_event(self, name: str, event: Payload) -> None:
+        if name == "stopped" and event.get("reason") == "exited-signalled" and self._signalled:
+            # This record names no process, but follows the one that does.
+            self._work.put(partial(self._signalled.on_ended, -_signal_number(event["signal-name"])))
+            self._signalled = None
+            return
+        thread = event.get("thread-id" if name == "stopped" else "id", "")
+        group = self._groups.get(thread, "") if name == "stopped" else event.get("group-id", thread)
+        if name == "thread-exited":
+            self._groups.pop(thread, None)
+        if not (entry := self._watched.get(group)):
+            return
+        inferior, watcher = entry
+        if name == "thread-created":
+            self._groups[thread] = group
+            inferior.thread_created(thread)
+        elif name == "thread-exited":
+            inferior.thread_exited(thread)
+        elif name == "stopped":
+            if event.get("reason") == "signal-received" and event["signal-name"] != "0":
+                inferior.held_signals[thread] = _signal_number(event["signal-name"])
+            inferior.thread_stopped(thread)
+            self._work.put(partial(self._on_stop, inferior, watcher, thread, event, time.monotonic()))
+        elif "exit-code" in event:
+            self._forget(inferior)
+            self._work.put(partial(watcher.on_ended, int(event["exit-code"], 8)))
+        elif not inferior.leaving:
+            self._signalled = self._forget(inferior)
+
+    def _serve(self) -> None:
+        while work := self._work.get():
+            self._guarded(work)
+
+    def _guarded(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except (GdbError, OSError):
+            pass  # the process or gdb has ended, and each of those has its own event
+        except Exception as error:
+            self._warn(f"internal error while tracing: {error!r}")
+
+    def _apart(self, inferior: Inferior, thread: str, work: Callable[[], None], command: str = "") -> None:
+        """For work that can take seconds, during which the other threads and processes must be served."""
+
+        def run() -> None:
+            self._guarded(work)
+            inferior.resume(thread, command)
+
+        threading.Thread(target=run, daemon=True).start()
+
+    def _on_stop(self, inferior: Inferior, watcher: Watcher, thread: str, event: Payload, since: float) -> None:
+        reason = event.get("reason")
+        number = _signal_number(event["signal-name"]) if reason == "signal-received" else 0
+        if reason == "exec":
+            # The new program may not be Python. If it is, it announces itself again.
+            self._apart(inferior, thread, partial(self.detach, inferior, "exec"))
+        elif number in _JOB_CONTROL:
+            self._apart(inferior, thread, partial(self._on_job_control, inferior, number))
+        elif number:
+            # gdb keeps SIGTRAP for itself unless it is told to deliver it.
+            command = "signal SIGTRAP &" if number == signal.SIGTRAP else ""
+            self._apart(inferior, thread, partial(watcher.on_signal, inferior, thread, number), command)
+        else:
+            goes_on = True
+            try:
+                if reason == "solib-event":
+                    inferior.code = read_code_map(inferior.pid)
+                    self._arm(inferior, thread)
+                elif reason == "breakpoint-hit":
+                    goes_on = self._on_breakpoint(inferior, watcher, thread, event, since)
+            finally:
+                if goes_on:
+                    inferior.resume(thread)
+
+    def _on_job_control(self, inferior: Inferior, number: int) -> None:
+        if not any(procfs.signal_in(inferior.pid, mask, number) for mask in ("SigCgt", "SigIgn")):
+            self.detach(inferior, "stopped")
+
+    def _on_breakpoint(self, inferior: Inferior, watcher: Watcher, thread: str, event: Payload, since: float) -> bool:
+        for tid, registers in inferior.registers([thread]).items():
+            # gdb puts its breakpoints on functions a little way in, where the arguments are still in place.
+            site = inferior.sites.get(registers[HOST.pc]) or Site(self._kinds[event["bkptno"]])
+            if site.kind == "exit":
+                self._apart(inferior, thread, partial(watcher.on_exit_call, inferior, tid, registers))
+                return False
+            if site.kind == "return":
+                watcher.on_return(tid)
+            else:
+                paid = watcher.on_throw(inferior, tid, registers, site)
+                self._charge(time.monotonic() - since - paid)
+        return True
+
+    def _charge(self, seconds: float) -> None:
+        if self._budget is None or self._resting:
+            return
+        # gdb's own part of a stop is about as long as ours. A slow machine, or a first look at a library, is no storm.
+        self._budget.spend(min(2 * seconds, 0.003))
+        if self._budget.left < 0.001:
+            self._watch_throws(False)
+            timer = threading.Timer(_STORM_REST, self._work.put, [partial(self._watch_throws, True)])
+            timer.daemon = True
+            timer.start()
+
+    def _watch_throws(self, on: bool) -> None:
+        self._resting = not on
+        numbers = [number for number, kind in self._kinds.items() if kind in ("throw", "rethrow")]
+        self.gdb.call(f"-break-{'enable' if on else 'disable'} {' '.join(numbers)}")
+        for _, watcher in list(self._watched.values()):
+            watcher.on_throws_ignored(not on)
+
+    def _restore_code(self) -> None:
+        inferiors = [inferior for inferior, _ in list(self._watched.values())]
+        for inferior in inferiors:
+            inferior.originals.restore(inferior.pid)
+        # A child that was forked a moment ago has copies of the traps.
+        for inferior in inferiors:
+            for child in procfs.children(inferior.pid):
+                with suppress(OSError):
+                    if procfs.stat(child).forked and procfs.fields(child, "status")["TracerPid"] in (
+                        "0",
+                        str(self.gdb.process.pid),
+                    ):
+                        inferior.originals.restore(child)
+
+    def _on_gdb_exit(self) -> None:
+        self._restore_code()
+        lost = list(self._watched.values())
+        for inferior, watcher in lost:
+            self._forget(inferior)
+            for number in set(inferior.held_signals.values()):
+                with suppress(OSError):
+                    os.kill(inferior.pid, number)
+            watcher.on_released("gdb ended")
+        if lost and not self._closing:
+            self._warn("gdb ended; the job goes on, but its throws and crashes can no longer be located")
+        self._work.put(None)
+
+
+def _signal_number(name: str) -> int:
+    """gdb calls real-time signals SIG34 and so on, and a stop that it asked for 0."""
+    digits = name.removeprefix("SIG")
+    return int(digits) if digits.isdigit() else int(getattr(signal, name, 0))

@@ -1,0 +1,71 @@
+"""An interactive gdb on one process."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+from debugtool.capture import gdb, procfs, ptrace
+from debugtool.capture.snapshot import CaptureError
+from debugtool.errors import DbgrunError
+from debugtool.launch.channel import call_supervisor, supervisor_address
+
+_TERMINAL_SETTINGS = ("TERM", "COLUMNS", "LINES", "NO_COLOR")
+
+
+def start_gdb(
+    pid: int, tid: int | None, streams: list[int] | None = None, settings: dict[str, str] | None = None
+) -> "subprocess.Popen[bytes]":
+    """With `streams`, it runs on another terminal than dbgrun's own."""
+    program = gdb.executable()
+    if program is None:
+        raise DbgrunError(f"gdb is not found on PATH.\n{gdb.INSTALL_HINT}")
+    command = [program, "-q", "-ix", str(gdb.SCRIPTS / "mixed-bt.gdb"), "-p", str(pid)]
+    # gdb numbers the threads in the order in which /proc lists them.
+    tids = os.listdir(f"/proc/{pid}/task")
+    if str(tid) in tids[1:]:
+        command += ["-ex", f"thread {tids.index(str(tid)) + 1}"]
+    command += [
+        "-ex",
+        "echo Type mixed-bt for the merged Python and C++ backtrace, and quit to let the process go on.\\n",
+    ]
+    environment = gdb.environment() | (settings or {})
+    if os.path.basename(sys.argv[0]) == "dbgrun":
+        environment["DBGRUN"] = os.path.abspath(sys.argv[0])
+    stdin, stdout, stderr = streams or (None, None, None)
+    return subprocess.Popen(
+        command, env=environment, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=bool(streams)
+    )
+
+
+def open_shell(pid: int) -> None:
+    if (address := supervisor_address(pid)) and _ask_supervisor(address, pid):
+        return
+    try:
+        with ptrace.paused(pid):
+            pass
+    except (CaptureError, OSError) as error:
+        raise DbgrunError(
+            f"cannot attach to pid {pid}: {error if procfs.is_running(pid) else 'it has ended'}"
+        ) from error
+    shell = start_gdb(pid, None)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    shell.wait()
+
+
+def _ask_supervisor(address: str, pid: int) -> bool:
+    settings = {name: os.environ[name] for name in _TERMINAL_SETTINGS if name in os.environ}
+    with (
+        suppress(OSError),
+        call_supervisor(address, {"event": "shell", "pid": pid, "environment": settings}) as connection,
+    ):
+        if connection.stream.readline():
+            socket.send_fds(connection.socket, [b"."], [0, 1, 2])
+            if answer := connection.stream.readline():
+                # That gdb belongs to another session, which this terminal's Ctrl-C does not reach.
+                signal.signal(signal.SIGINT, lambda *_: os.kill(int(answer), signal.SIGINT))
+                connection.stream.read()
+                return True
+    return False

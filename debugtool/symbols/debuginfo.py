@@ -1,0 +1,128 @@
+"""Files, lines, inlined frames and arguments, from one gdb that reads each library's debug information once.
+
+gdb gets a tiny core file in which every call of interest is the top frame of a thread of its own.
+"""
+
+import os
+import re
+import struct
+import time
+from typing import NamedTuple
+
+from debugtool.capture.arch import HOST
+from debugtool.capture.gdb import Gdb, GdbError, Payload, wait_for
+from debugtool.capture.snapshot import RawThread
+from debugtool.symbols.elf import ElfFile
+from debugtool.symbols.unwind import Call
+
+_TIME_LIMIT = 60.0
+_INLINE_DEPTH = 40
+_LIBRARY_SPACING = 1 << 36
+_SCALAR = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?|0x0|[A-Za-z_][\w:]*")
+# Registers that a call does not preserve are filled with this, so that an argument read from one can be dropped.
+_LOST = b"\xa5" * 8
+_LOST_VALUES = {
+    str(int.from_bytes(_LOST[:size], "little", signed=signed)) for size in (1, 2, 4, 8) for signed in (False, True)
+}
+
+
+class SourceFrame(NamedTuple):
+    function: str | None
+    file: str | None
+    line: int | None
+    arguments: tuple[tuple[str, str], ...]
+
+
+class DebugInfo:
+    def __init__(self) -> None:
+        self._gdb: Gdb | None = None
+        self._biases: dict[ElfFile, int] = {}
+        self._time_left = _TIME_LIMIT
+        self.problem: str | None = None
+
+    def close(self) -> None:
+        if self._gdb:
+            self._gdb.kill()
+
+    def describe(self, thread: RawThread, calls: list[Call]) -> dict[int, list[SourceFrame]]:
+        """For each call's address: the functions inlined there, innermost first, and then the one that holds them."""
+        if not calls or self.problem:
+            return {}
+        started = time.monotonic()
+        try:
+            return self._ask(thread, calls)
+        except (GdbError, OSError) as error:
+            self.problem = f"some native frames have no file or line: {error}"
+            return {}
+        finally:
+            self._time_left -= time.monotonic() - started
+
+    def _ask(self, thread: RawThread, calls: list[Call]) -> dict[int, list[SourceFrame]]:
+        gdb = self._gdb = self._gdb or Gdb("symbols.gdb")
+        addresses = [self._load(gdb, call) + call.offset for call in calls]
+        with open(os.memfd_create("core"), "wb") as core:
+            core.write(_core_file(thread, calls, addresses))
+            core.flush()
+            gdb.console(f"core-file /proc/{os.getpid()}/fd/{core.fileno()}", timeout=self._time_left)
+            threads = gdb.call("-thread-info", self._time_left)["threads"]
+            numbers = {int(re.findall(r"\d+", entry["target-id"])[-1]): entry["id"] for entry in threads}
+            described = {}
+            for position, (call, address) in enumerate(zip(calls, addresses, strict=True), 1):
+                described[call.address] = self._frames(gdb, numbers[position], address)
+            gdb.console("core-file")
+        return described
+
+    def _load(self, gdb: Gdb, call: Call) -> int:
+        """Every library gets one address for good, wherever each process had it."""
+        assert call.code and call.code.elf
+        elf = call.code.elf
+        if elf not in self._biases:
+            self._biases[elf] = (len(self._biases) + 1) * _LIBRARY_SPACING
+            path = f"/proc/{os.getpid()}/fd/{elf.descriptor}"
+            gdb.console(f"add-symbol-file {path} -o {self._biases[elf]:#x}", timeout=self._time_left)
+        return self._biases[elf]
+
+    def _frames(self, gdb: Gdb, thread: str, address: int) -> list[SourceFrame]:
+        stack = gdb.call(f"-stack-list-frames --thread {thread} 0 {_INLINE_DEPTH}", self._time_left)["stack"]
+        frames = [frame for frame in stack if int(frame["addr"], 16) == address]
+        reply = gdb.send(f"-stack-list-arguments --thread {thread} --simple-values 0 {len(frames) - 1}")
+        try:
+            arguments = [_scalars(entry["args"]) for entry in wait_for(reply, self._time_left)["stack-args"]]
+        except GdbError:
+            arguments = [()] * len(frames)
+        return [
+            SourceFrame(
+                None if frame.get("func", "??") == "??" else frame["func"],
+                frame.get("fullname", frame.get("file")),
+                int(frame["line"]) if "line" in frame else None,
+                values,
+            )
+            for frame, values in zip(frames, arguments, strict=False)
+        ]
+
+
+def _scalars(arguments: list[Payload]) -> tuple[tuple[str, str], ...]:
+    pairs = ((argument["name"], argument.get("value", "").partition(" '")[0]) for argument in arguments)
+    return tuple(
+        (name, value)
+        for name, value in pairs
+        if _SCALAR.fullmatch(value) and value not in _LOST_VALUES and not name.startswith("__in_chrg")
+    )
+
+
+def _core_file(thread: RawThread, calls: list[Call], addresses: list[int]) -> bytes:
+    notes = b""
+    for position, (call, address) in enumerate(zip(calls, addresses, strict=True), 1):
+        known = call.registers | {HOST.pc: address}
+        registers = b"".join(
+            struct.pack("<Q", known.get(name, 0)) if name in known or name not in HOST.dwarf else _LOST
+            for name in HOST.prstatus
+        )
+        status = struct.pack("<32xI76x", position) + registers + bytes(8)
+        notes += struct.pack("<III8s", 5, len(status), 1, b"CORE") + status
+    start = 64 + 2 * 56
+    header = struct.pack("<16sHHIQQQIHHHHHH", b"\x7fELF\2\1\1", 4, HOST.elf_machine, 1, 0, 64, 0, 0, 64, 56, 2, 0, 0, 0)
+    size = len(thread.stack)
+    note_segment = struct.pack("<IIQQQQQQ", 4, 0, start, 0, 0, len(notes), 0, 4)
+    stack_segment = struct.pack("<IIQQQQQQ", 1, 6, start + len(notes), thread.stack_start, 0, size, size, 1)
+    return header + note_segment + stack_segment + notes + thread.stack

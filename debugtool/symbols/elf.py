@@ -1,0 +1,178 @@
+"""The few parts of a 64-bit ELF file that tracing and unwinding need.
+
+A traced process stands still while each library that it loads is looked at here, and libtorch has 600,000 symbols.
+So the tables are read in bulk, not as one object for each entry.
+"""
+
+import os
+import struct
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+PT_LOAD = 1
+PT_GNU_EH_FRAME = 0x6474E550
+_SYMBOL = struct.Struct("<IBBHQQ")
+_FUNCTION_TYPES = (2, 10)
+_NOBITS = 8
+_DT_NEEDED = 1
+_SEARCH_SHIFT = 17  # functions are looked for this many bits, 128 KB, before an address
+
+
+class Section(NamedTuple):
+    offset: int
+    size: int
+    link: int
+
+
+class Segment(NamedTuple):
+    type: int
+    flags: int
+    offset: int
+    address: int
+    size: int
+
+
+class ElfFile:
+    """It keeps its file open, so a library that is deleted or replaced later still gives the right names."""
+
+    def __init__(self, path: str, descriptor: int) -> None:
+        self.path = path
+        self.descriptor = descriptor
+        self._found: dict[str, int | None] = {}
+        header = self.read(0, 64)
+        if len(header) < 64 or not header.startswith(b"\x7fELF\x02\x01"):
+            raise ValueError(f"{path} is not a 64-bit little-endian ELF file")
+        self._segments_at, self._sections_at = struct.unpack_from("<QQ", header, 32)
+        self._segment_count, _, self._section_count, self._names_index = struct.unpack_from("<HHHH", header, 56)
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        close(self.descriptor)
+
+    def read(self, offset: int, size: int) -> bytes:
+        # Not mmap: a library that is overwritten in place would end dbgrun with SIGBUS.
+        return os.pread(self.descriptor, size, offset)
+
+    def _table(self, layout: str, offset: int, count: int) -> list[tuple[int, ...]]:
+        size = struct.calcsize(layout) * count
+        data = self.read(offset, size)
+        return list(struct.iter_unpack(layout, data)) if len(data) == size else []
+
+    @cached_property
+    def segments(self) -> list[Segment]:
+        return [Segment(*row) for row in self._table("<IIQQ8xQ16x", self._segments_at, self._segment_count)]
+
+    @cached_property
+    def _section_rows(self) -> list[tuple[int, ...]]:
+        return self._table("<II16xQQI20x", self._sections_at, self._section_count)
+
+    @cached_property
+    def sections(self) -> dict[str, Section]:
+        if self._names_index >= len(self._section_rows):
+            return {}
+        names = self.read(*self._section_rows[self._names_index][2:4])
+        return {_string(names, row[0]): Section(*row[2:]) for row in self._section_rows if row[1] != _NOBITS}
+
+    def _contents(self, name: str) -> bytes:
+        section = self.sections.get(name)
+        return self.read(section.offset, section.size) if section else b""
+
+    def _linked_string(self, section: Section, offset: int) -> str:
+        return _string(self.read(self._section_rows[section.link][2] + offset, 16384), 0)
+
+    def read_at(self, address: int, size: int) -> bytes:
+        for segment in self.segments:
+            if segment.type == PT_LOAD and 0 <= address - segment.address < segment.size:
+                return self.read(segment.offset + address - segment.address, size)
+        return b""
+
+    def bias(self, start: int, file_offset: int) -> int | None:
+        """What the loader added to this file's addresses, given one executable mapping of it."""
+        for segment in self.segments:
+            if segment.type == PT_LOAD and segment.flags & 1 and file_offset < segment.offset + segment.size:
+                return start - file_offset + segment.offset - segment.address
+        return None
+
+    @cached_property
+    def needed(self) -> list[str]:
+        entries = struct.iter_unpack("<qQ", self._contents(".dynamic"))
+        return [self._linked_string(self.sections[".dynamic"], value) for tag, value in entries if tag == _DT_NEEDED]
+
+    @cached_property
+    def debug_file(self) -> "ElfFile":
+        """The file that holds its debug information: the one installed under its build id, or itself."""
+        build_id = self._contents(".note.gnu.build-id")[16:].hex()
+        path = f"/usr/lib/debug/.build-id/{build_id[:2]}/{build_id[2:]}.debug"
+        try:
+            return ElfFile(path, os.open(path, os.O_RDONLY))
+        except (OSError, ValueError):
+            return self
+
+    @cached_property
+    def is_interpreter(self) -> bool:
+        name = os.path.basename(self.path)
+        return name.startswith(("python", "libpython")) and ".cpython-" not in name
+
+    @property
+    def has_lines(self) -> bool:
+        return ".debug_line" in self.debug_file.sections
+
+    def probe(self, provider: str, name: str) -> tuple[int, str] | None:
+        """The address of a SystemTap probe, and where its arguments are. Probes survive `strip`."""
+        notes = self._contents(".note.stapsdt")
+        label = f"{provider}\0{name}\0".encode()
+        at = notes.find(label)
+        return (
+            (int.from_bytes(notes[at - 24 : at - 16], "little"), _string(notes, at + len(label))) if at >= 24 else None
+        )
+
+    def address_of(self, name: str, table: str = ".dynsym") -> int | None:
+        """Where this file defines the symbol."""
+        key = table + name
+        if key not in self._found:
+            self._found[key] = self._search(name.encode() + b"\0", table)
+        return self._found[key]
+
+    def _search(self, name: bytes, table: str) -> int | None:
+        if table not in self.sections:
+            return None
+        strings = self.read(*self._section_rows[self.sections[table].link][2:4])
+        symbols = self._contents(table)
+        at = -1
+        while (at := strings.find(name, at + 1)) >= 0:
+            row = -1
+            while (row := symbols.find(at.to_bytes(4, "little"), row + 1)) >= 0:
+                if row % _SYMBOL.size == 0:
+                    _, _, _, section, value, _ = _SYMBOL.unpack_from(symbols, row)
+                    if section:
+                        return int(value)
+        return None
+
+    def function_names(self, addresses: Iterable[int]) -> dict[int, str]:
+        """The mangled name of the function around each address. The nearest name is no answer, so sizes must fit."""
+        source = self.debug_file if ".symtab" in self.debug_file.sections else self
+        table = ".symtab" if ".symtab" in source.sections else ".dynsym"
+        wanted = sorted(set(addresses))
+        near = {(address >> _SEARCH_SHIFT) - step for address in wanted for step in (0, 1)}
+        symbols = source._contents(table)
+        starts = memoryview(symbols)[: len(symbols) - len(symbols) % _SYMBOL.size].cast("Q")[1::3]
+        aliases: dict[int, list[tuple[bool, str]]] = {}
+        for index in [index for index, start in enumerate(starts) if start >> _SEARCH_SHIFT in near]:
+            name_at, info, _, section, start, size = _SYMBOL.unpack_from(symbols, index * _SYMBOL.size)
+            if section and info & 15 in _FUNCTION_TYPES:
+                for address in wanted[bisect_left(wanted, start) : bisect_left(wanted, start + size)]:
+                    name = source._linked_string(source.sections[table], name_at).partition("@")[0]
+                    aliases.setdefault(address, []).append((info >> 4 == 0, name))
+        return {address: min(names, key=_alias_order)[1] for address, names in aliases.items()}
+
+
+def _alias_order(alias: tuple[bool, str]) -> tuple[bool, int, int, str]:
+    """Of several names for one function, people know the exported, plain one: `MPI_Bcast`, not `PMPI_Bcast`."""
+    is_local, name = alias
+    return is_local, len(name) - len(name.lstrip("_")), len(name), name
+
+
+def _string(table: bytes, offset: int) -> str:
+    end = table.find(b"\0", offset)
+    return table[offset : end if end >= 0 else None].decode(errors="backslashreplace")

@@ -1,0 +1,179 @@
+"""Raw snapshots to merged, named stacks."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+from msgspec.structs import replace
+
+from debugtool.analysis.merge import Merged, fold_recursion, is_interpreter_loop, loop_positions, merge, split_runs
+from debugtool.capture.pyspy import PythonFrame, PythonThread
+from debugtool.capture.snapshot import RawThread, Snapshot
+from debugtool.model import Frame, Frames, Thread
+from debugtool.symbols.debuginfo import DebugInfo, SourceFrame
+from debugtool.symbols.demangle import demangle
+from debugtool.symbols.elf import ElfFile
+from debugtool.symbols.source import is_user_file, python_frame
+from debugtool.symbols.unwind import Call, Unwinder, Unwound
+
+SIGNAL_FRAME = "<signal handler called>"
+# Their frames are folded away, and reading their debug information would cost more than all the rest.
+_RUNTIMES = ("python", "libpython", "libc.so", "libc-", "libpthread", "ld-", "libstdc++", "libgcc_s", "libffi")
+_DESCRIBED_CALLS = 200
+
+
+class Resolver:
+    """Holds what is read once for a whole host. Close it to end the gdb that it may have started."""
+
+    def __init__(self) -> None:
+        self._unwinder = Unwinder()
+        self._debug_info = DebugInfo()
+        self._names: dict[ElfFile, dict[int, str | None]] = defaultdict(dict)
+        self._unwound: dict[int, tuple[RawThread, Unwound]] = {}
+        self._python_frame = cache(python_frame)
+
+    def __enter__(self) -> "Resolver":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._debug_info.close()
+
+    @property
+    def notes(self) -> list[str]:
+        return [self._debug_info.problem] if self._debug_info.problem else []
+
+    def prepare(self, snapshots: Iterable[Snapshot]) -> None:
+        """Unwind many stacks first, so that each library's symbols are searched in one pass."""
+        wanted: dict[ElfFile, set[int]] = defaultdict(set)
+        for snapshot in snapshots:
+            for thread in snapshot.threads:
+                for call in _distinct(self.unwound(snapshot, thread).calls):
+                    if call.code and call.code.elf and call.offset not in self._names[call.code.elf]:
+                        wanted[call.code.elf].add(call.offset)
+        for elf, offsets in wanted.items():
+            found = elf.function_names(offsets)
+            self._names[elf].update(
+                (offset, demangle(found[offset]) if offset in found else None) for offset in offsets
+            )
+
+    def unwound(self, snapshot: Snapshot, thread: RawThread) -> Unwound:
+        if id(thread) not in self._unwound:
+            self._unwound[id(thread)] = thread, self._unwinder.unwind(thread, snapshot.code)
+        return self._unwound[id(thread)][1]
+
+    def python_frames(self, frames: Iterable[PythonFrame], directory: str, started: float | None) -> list[Frame]:
+        return [self._python_frame(frame._replace(entry=False), directory, started) for frame in frames]
+
+    def threads(self, snapshot: Snapshot, started: float | None) -> list[Thread]:
+        """All threads, the main one first."""
+        self.prepare([snapshot])
+        raw = sorted(snapshot.threads, key=lambda thread: thread.tid != snapshot.pid)
+        matched = [snapshot.python_thread(thread) for thread in raw]
+        threads = [self.thread(snapshot, thread, started) for thread in raw]
+        for python in snapshot.python or ():
+            if python.frames and python not in matched:
+                threads.append(self.python_only(python, snapshot, started))
+        with_frames = {thread.tid for thread in threads if thread.frames}
+        return [thread for thread in threads if thread.frames or thread.tid not in with_frames]
+
+    def python_only(self, python: PythonThread, snapshot: Snapshot, started: float | None) -> Thread:
+        frames, note = fold_recursion(self.python_frames(python.frames, snapshot.directory, started))
+        is_main = python.name == "MainThread" or len(snapshot.python or ()) == 1
+        return Thread(snapshot.pid if is_main else python.tid, python.name, "unmerged", frames, note)
+
+    def thread(
+        self, snapshot: Snapshot, raw: RawThread, started: float | None, traceback: Sequence[PythonFrame] = ()
+    ) -> Thread:
+        """`traceback` stands in for py-spy's frames where there are none."""
+        self.prepare([Snapshot(snapshot.pid, snapshot.code, [raw])])
+        unwound = self.unwound(snapshot, raw)
+        native, loops = self._native_frames(raw, unwound.calls)
+        python = snapshot.python_thread(raw)
+        calls = python.frames if python else traceback
+        frames = self.python_frames(calls, snapshot.directory, started)
+        runs = (
+            [frames]
+            if len(loops) == 1 and frames and not python
+            else split_runs([(frame, call.entry) for frame, call in zip(frames, calls, strict=True)])
+        )
+        merged = merge(native, loops, runs, native_complete=unwound.cut_short is None)
+        merged = _with_doubts(merged, snapshot, raw, from_traceback=bool(frames) and not python)
+        folded, cut = fold_recursion(merged.frames)
+        notes = [unwound.cut_short and f"the native stack stops early: {unwound.cut_short}", merged.note, cut]
+        if loops and not frames:
+            notes.append(f"no Python frames: {snapshot.python_problem or 'the interpreter had none for this thread'}")
+        thread = Thread(raw.tid, (python and python.name) or raw.name, merged.merge, folded)
+        thread.note = "; ".join(filter(None, notes)) or None
+        thread.gil = "holds" if python and python.holds_gil else None
+        if raw.syscall:
+            thread.syscall, thread.syscall_file, thread.sleep_left, thread.blocked_by = raw.syscall
+        return thread
+
+    def brief_stack(self, snapshot: Snapshot, raw: RawThread) -> Frames:
+        """The native frames by name alone, which never needs gdb."""
+        self.prepare([snapshot])
+        return Frames(self._frame(call) for call in self.unwound(snapshot, raw).calls[:_DESCRIBED_CALLS])
+
+    def _frame(self, call: Call) -> Frame:
+        if call.code is None or call.code.elf is None:
+            return Frame("native", None, None, None, call.code.path or None if call.code else None)
+        name = SIGNAL_FRAME if call.row and call.row.signal_frame else self._names[call.code.elf][call.offset]
+        return Frame("native", name, None, None, call.code.path, offset=call.offset)
+
+    def _native_frames(self, raw: RawThread, calls: list[Call]) -> tuple[list[Frame], list[int]]:
+        """The frames, and the positions of the interpreter loop among them."""
+        distinct = _distinct(calls)
+        described = self._debug_info.describe(raw, [call for call in distinct if _has_lines(call)][:_DESCRIBED_CALLS])
+        first = {call.address: _expand(self._frame(call), described.get(call.address, [])) for call in distinct}
+        # Arguments were read only where the stack first passed an address.
+        later = {address: [replace(frame, arguments=()) for frame in frames] for address, frames in first.items()}
+        named_loops = [call for call in distinct if is_interpreter_loop(first[call.address][-1])]
+        cold_loops = {first[call.address][-1] for call in distinct if self._is_cold_loop(call, named_loops)}
+        frames = [frame for call in calls for frame in first.pop(call.address, None) or later[call.address]]
+        loops = loop_positions(frames)
+        if cold_loops:
+            loops = sorted({*loops, *(position for position, frame in enumerate(frames) if frame in cold_loops)})
+        return frames, loops
+
+    def _is_cold_loop(self, call: Call, loops: list[Call]) -> bool:
+        """A stripped interpreter has no name for the loop's rarely run half, but both halves share one frame layout."""
+        if call.row is None or not call.row.split_off or self._frame(call).function:
+            return False
+        return any(loop.code == call.code and loop.row and loop.row[:4] == call.row[:4] for loop in loops)
+
+
+def _distinct(calls: list[Call]) -> list[Call]:
+    return list({call.address: call for call in calls}.values())
+
+
+def _has_lines(call: Call) -> bool:
+    if call.code is None or call.code.elf is None or "/lib-dynload/" in call.code.path:
+        return False
+    return not os.path.basename(call.code.path).startswith(_RUNTIMES) and call.code.elf.has_lines
+
+
+def _expand(frame: Frame, described: list[SourceFrame]) -> list[Frame]:
+    frames = []
+    for depth, source in enumerate(described, 1):
+        inlined = depth < len(described)
+        frames.append(
+            replace(
+                frame,
+                function=source.function if inlined else frame.function or source.function,
+                file=source.file,
+                line=source.line,
+                arguments=source.arguments,
+                inlined=inlined,
+                user=bool(source.file and is_user_file(source.file) and is_user_file(frame.library or "")),
+            )
+        )
+    return frames or [frame]
+
+
+def _with_doubts(merged: Merged, snapshot: Snapshot, raw: RawThread, *, from_traceback: bool) -> Merged:
+    if from_traceback:
+        return merged._replace(note=merged.note or "the Python frames are those of the traceback")
+    if merged.merge == "exact" and snapshot.python_late and raw.syscall is None and snapshot.python_thread(raw):
+        return Merged("approximate", merged.frames, "the thread was running again when its Python frames were read")
+    return merged

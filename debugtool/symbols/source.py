@@ -1,0 +1,47 @@
+"""Source lines, and whose code a file is."""
+
+import linecache
+import os
+import re
+from contextlib import suppress
+
+from debugtool.capture.pyspy import PythonFrame
+from debugtool.model import Frame
+
+_NOT_THE_USERS = re.compile(
+    r"/(site|dist)-packages/|/lib(64)?/python\d\.\d+t?/|^/usr/(lib|include|local/lib|local/include)|^/lib|^<"
+    r"|/include/c\+\+/|/bin/[^/.]+$"
+)
+_LINE_LIMIT = 300
+
+
+def is_user_file(path: str) -> bool:
+    return not _NOT_THE_USERS.search(path)
+
+
+def source_lines(path: str, started: float | None) -> list[str]:
+    """Nothing for a file that was edited after the process started: its lines are no longer the ones that ran."""
+    with suppress(OSError, ValueError):
+        if os.path.isfile(path) and (started is None or not started + 1 < os.stat(path).st_mtime):
+            return linecache.getlines(path)
+    return []
+
+
+def absolute(file: str, directory: str) -> str:
+    return file if file.startswith("<") else os.path.normpath(os.path.join(directory, file))
+
+
+def python_frame(frame: PythonFrame, directory: str, started: float | None) -> Frame:
+    file = absolute(frame.file, directory)
+    lines = source_lines(file, started)
+    source = lines[frame.line - 1].strip()[:_LINE_LIMIT] if 0 < frame.line <= len(lines) else None
+    return Frame(
+        "python",
+        frame.function,
+        file,
+        frame.line or None,
+        None,
+        source=source,
+        locals=frame.locals,
+        user=is_user_file(file),
+    )

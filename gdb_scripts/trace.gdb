@@ -1,0 +1,56 @@
+# Watches a running Python process for C++ throws and fatal signals, without loading its symbols.
+# dbgrun loads this file into the gdb on each rank. By hand:
+#
+#   gdb -ix trace.gdb -p PID
+#   (gdb) dbgrun-load-runtime
+#   (gdb) continue -a
+#
+# It also stops whenever a library is loaded, since that may be the C++ runtime.
+
+# One thread stops while the others run on.
+set non-stop on
+set confirm off
+set pagination off
+set width 0
+set breakpoint pending on
+set print thread-events off
+set print inferior-events off
+
+# Stock gdb reads every library's symbols, which triples the time of `import torch`.
+set auto-solib-add off
+set auto-load off
+set debug-file-directory /nonexistent
+set libthread-db-search-path /nonexistent
+set demangle-style none
+
+handle all nostop noprint pass
+handle SIGSEGV SIGBUS SIGABRT SIGILL SIGFPE SIGSYS stop print pass
+# A launcher ends the survivors with these, so they are the last chance to see them.
+handle SIGTERM SIGINT stop print pass
+# gdb would resume a process that these have stopped; dbgrun detaches until SIGCONT.
+handle SIGSTOP SIGTSTP SIGTTIN SIGTTOU stop print pass
+
+catch load
+catch exec
+catch throw
+set $dbgrun_throw = $bpnum
+# `catch rethrow` does not see std::rethrow_exception, which is how futures hand errors to their waiter.
+break _ZSt17rethrow_exceptionNSt15__exception_ptr13exception_ptrE
+set $dbgrun_rethrow = $bpnum
+
+# dbgrun gives these names to addresses: in other C++ runtimes, in _exit, and where a spinning call would return.
+break dbgrun_throw
+set $dbgrun_other_throw = $bpnum
+break dbgrun_rethrow
+set $dbgrun_other_rethrow = $bpnum
+break dbgrun_exit
+set $dbgrun_exit = $bpnum
+break dbgrun_return
+set $dbgrun_return = $bpnum
+
+define dbgrun-load-runtime
+  sharedlibrary /libstdc[+][+][^/]*$
+end
+document dbgrun-load-runtime
+Load the symbols of the C++ runtime alone, which `catch throw` needs.
+end
