@@ -99,7 +99,7 @@ class Thread(Struct, omit_defaults=True):
     syscall_file: str | None = None
     # Seconds until its sleep ends by itself.
     sleep_left: float | None = None
-    # The user's loop that it is in: one that only sleeps or spins until a condition holds, or one that counts to an end.
+    # The user's loop that it is in: one that sleeps or spins until a condition holds, or one that counts to an end.
     loop: Loop | None = None
     # The thread that it joins, or that owns the mutex it wants.
     blocked_by: int | None = None

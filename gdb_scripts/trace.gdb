@@ -2,10 +2,11 @@
 # dbgrun loads this file into the gdb on each rank. By hand:
 #
 #   gdb -ix trace.gdb -p PID
+#   (gdb) dbgrun-watch-loads
 #   (gdb) dbgrun-load-runtime
 #   (gdb) continue -a
 #
-# It also stops whenever a library is loaded, since that may be the C++ runtime.
+# Run dbgrun-load-runtime again if the process loads the C++ runtime later.
 
 # One thread stops while the others run on.
 set non-stop on
@@ -30,7 +31,6 @@ handle SIGTERM SIGINT stop print pass
 # gdb would resume a process that these have stopped; dbgrun detaches until SIGCONT.
 handle SIGSTOP SIGTSTP SIGTTIN SIGTTOU stop print pass
 
-catch load
 catch exec
 catch throw
 set $dbgrun_throw = $bpnum
@@ -47,6 +47,13 @@ break dbgrun_exit
 set $dbgrun_exit = $bpnum
 break dbgrun_return
 set $dbgrun_return = $bpnum
+
+define dbgrun-watch-loads
+  catch load
+end
+document dbgrun-watch-loads
+Stop whenever the current process loads a library. Unlike the other catchpoints, this one covers one process only.
+end
 
 define dbgrun-load-runtime
   sharedlibrary /libstdc[+][+][^/]*$

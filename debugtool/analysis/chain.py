@@ -80,8 +80,9 @@ def throw_behind(exception: ExceptionFacts, throws: Sequence[ThrowFacts], ignore
             recent = is_last_here and exception.time - throw.events[-1].time < _JUST_BEFORE
             if quoted or (not text and recent and _may_become(throw, exception)):
                 return index
-        elif quoted and len(text) >= _TELLING_LENGTH and (throw.remote or (not here and place in _places(throw))):
-            if exception.by_statement or not throw.remote:
+        elif quoted and len(text) >= _TELLING_LENGTH:
+            passed_on = exception.by_statement if throw.remote else not here and place in _places(throw)
+            if passed_on:
                 return index
         is_last_here = is_last_here and not here
     return None

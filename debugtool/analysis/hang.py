@@ -150,7 +150,7 @@ def _disagreement(inside: list[Process]) -> Verdict | None:
     sentences = _step_sentences(groups)
     at_exit = [process for process in inside if _kind(process) == "finalize"]
     if 0 < len(at_exit) < len(inside):
-        lead = f"{who(at_exit)} {verb(at_exit, 'has', 'have')} stopped working and {verb(at_exit, 'is', 'are')} stuck at exit"
+        lead = f"{who(at_exit)} stopped working early, and {verb(at_exit, 'is', 'are')} stuck at exit"
         return _blame(at_exit, inside, "stuck_at_exit", [lead, *sentences])
     flights = [entry for entry in map(_in_flight, inside) if entry]
     if behind := _lagging(inside):

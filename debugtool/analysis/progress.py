@@ -34,9 +34,9 @@ def assess(run: Run) -> Assessment:
     found = [_process(process, family, patience, 0) for process in principals]
     keys = {process.key for process in principals}
     for process in family.live:
-        if process.key not in keys and process.role != "worker" and (main := process.main_thread):
-            if process.role in ("server", "scheduler") or user_frame(main.frames):
-                found.append(_sign_of_work(process, main))
+        main = None if process.key in keys or process.role == "worker" else process.main_thread
+        if main and (process.role in ("server", "scheduler") or user_frame(main.frames)):
+            found.append(_sign_of_work(process, main))
     seen = {process.rank for process in run.processes}
     remote = next(
         (rank for rank in family.ranks if rank.spans_hosts and len(seen - {None}) < (rank.world_size or 0)), None
@@ -100,7 +100,7 @@ def _shut_out(main: Thread, thread: Thread) -> bool:
 
 
 def _awaited(main: Thread, others: list[Thread]) -> list[Thread]:
-    """The threads that could end the main thread's wait. Where each names the next and they close a ring, only those."""
+    """The threads that could end the main thread's wait. Where their waits close a ring, only those in it."""
     by_tid = {thread.tid: thread for thread in [main, *others]}
     holder = next((thread for thread in by_tid.values() if thread.gil == "holds"), None)
     ring, thread = [main], main

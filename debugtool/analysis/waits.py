@@ -115,9 +115,9 @@ def recognise_wait(thread: Thread, *, is_main: bool) -> Wait | None:
     head = list(takewhile(lambda frame: frame.kind == "native", thread.frames))
     if head and not thread.syscall and not any(map(in_transport, head)):
         return None
-    if thread.syscall_file == STANDARD_INPUT or (thread.syscall_file or "").startswith(("/dev/tty", "/dev/pts/")):
-        if is_main and thread.syscall not in ("write", "writev"):
-            return Wait("input", "a prompt")
+    on_terminal = (thread.syscall_file or "").startswith((STANDARD_INPUT, "/dev/tty", "/dev/pts/"))
+    if on_terminal and is_main and thread.syscall not in ("write", "writev"):
+        return Wait("input", "a prompt")
     wait = framework_wait(thread.frames)
     has_python = len(head) < len(thread.frames)
     if wait and (is_main or has_python or wait.kind in COMMUNICATION or wait.kind == "lock"):

@@ -55,7 +55,7 @@ def _open(pid: int, mapping: procfs.Mapping, path: str) -> ElfFile | None:
         elif mapping.path.endswith(_DELETED):
             # Whatever has that name now is another file. This link leads to the old one, for those who may follow it.
             descriptor = os.open(f"/proc/{pid}/map_files/{mapping.start:x}-{mapping.end:x}", os.O_RDONLY)
-        elif path.startswith("/") and not path.startswith("/dev/") or path.startswith("/dev/shm/"):
+        elif (path.startswith("/") and not path.startswith("/dev/")) or path.startswith("/dev/shm/"):
             descriptor = os.open(f"/proc/{pid}/root{mapping.path}", os.O_RDONLY)
         else:
             return None

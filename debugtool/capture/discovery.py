@@ -39,9 +39,9 @@ def own_python_processes(pattern: re.Pattern[str] | None = None) -> list[int]:
     for process in psutil.process_iter(["uids", "cmdline"]):
         uids, command = process.info["uids"], " ".join(process.info["cmdline"] or ())
         is_own = uids is not None and os.geteuid() in (0, uids.real)
-        if is_own and process.pid not in callers and is_python(process.pid) and not _is_dbgrun(process.pid):
-            if pattern is None or pattern.search(command):
-                found.append(process.pid)
+        is_wanted = is_own and process.pid not in callers and (pattern is None or pattern.search(command))
+        if is_wanted and is_python(process.pid) and not _is_dbgrun(process.pid):
+            found.append(process.pid)
     return found
 
 

@@ -57,7 +57,7 @@ def _release(tid: int) -> None:
 
 
 def _seize(pid: int) -> list[int]:
-    seized = []
+    seized: list[int] = []
     for tid in procfs.thread_ids(pid):
         try:
             _ptrace(_SEIZE, tid)

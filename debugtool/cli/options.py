@@ -10,7 +10,7 @@ class Seconds(click.ParamType):  # type: ignore[type-arg]
     name = "seconds"
 
     def convert(self, value: str | float, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        seconds = float(click.FLOAT.convert(value, param, ctx))
+        seconds = click.FLOAT(value, param, ctx) or 0.0
         if not (math.isfinite(seconds) and seconds >= 0):
             self.fail(f"{value} is not a number of seconds from 0 up.", param, ctx)
         return seconds

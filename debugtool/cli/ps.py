@@ -56,7 +56,7 @@ def list_jobs() -> None:
     if not jobs:
         say("you have no Python process running")
         return
-    rows = [("PID", "RANKS", "PROCESSES", "COMMAND")]
+    rows: list[tuple[str, ...]] = [("PID", "RANKS", "PROCESSES", "COMMAND")]
     for job, subjects in sorted(jobs.items()):
         ranks = rank_ranges(rank for subject in subjects if (rank := placements[subject.pid].rank) is not None)
         with suppress(OSError):

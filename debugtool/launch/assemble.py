@@ -12,7 +12,7 @@ from debugtool.capture import context, procfs
 from debugtool.capture.activity import main_python_thread
 from debugtool.capture.faults import signal_name
 from debugtool.launch.incidents import IncidentReader
-from debugtool.launch.member import Member
+from debugtool.launch.member import Incident, Member
 from debugtool.launch.supervisor import Supervisor
 from debugtool.model import Collective, Failure, Memory, Process, Run, Thread, Trigger
 from debugtool.symbols.process import describe_process
@@ -46,6 +46,8 @@ def assemble(supervisor: Supervisor, trigger: Trigger, since: float | None = Non
     run.environment = context.harmless_variables(
         job.environment | next((m.identity.variables for m in members if m.placement.role == "rank"), {})
     )
+    for addition in supervisor.additions:
+        addition.amend(run)
     return judge(run)
 
 
@@ -67,10 +69,8 @@ def _process(member: Member, workers: list[Member], resolver: Resolver, since: f
         process.threads, process.captured = [], None
     reader = IncidentReader(member, workers, resolver)
     incident = member.incident
-    # Until the process has ended, nobody knows whether it caught its own SystemExit; a harness's child exits to skip.
-    if incident and not (member.in_test_harness and incident.handled and run.status == 0):
-        if member.ended or not incident.handled or _is_exiting(process):
-            process.failure = reader.failure(incident)
+    if incident and _stands(member, incident, process, run):
+        process.failure = reader.failure(incident)
     for message in member.thread_exceptions:
         process.thread_exceptions += reader.exceptions(
             message["exceptions"][:1], message["tid"], message["time"], message["throws"]
@@ -82,6 +82,13 @@ def _process(member: Member, workers: list[Member], resolver: Resolver, since: f
         if process.failure.kind == "killed" or (process.failure.kind == "crash" and not process.threads):
             _add_last_sighting(member, process, process.failure, resolver)
     return process
+
+
+def _stands(member: Member, incident: Incident, process: Process, run: Run) -> bool:
+    if member.in_test_harness and incident.handled and run.status == 0:
+        return False  # it exited to say that its test is skipped
+    # A process that lives on may have caught its own SystemExit.
+    return bool(member.ended) or not incident.handled or _is_exiting(process)
 
 
 def _seen_at_a_failure(member: Member, run: Run) -> bool:

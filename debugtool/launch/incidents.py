@@ -106,7 +106,7 @@ class IncidentReader:
         first = index if origin is None else origin
         self._blamed += [throws[index], throws[first]]
         thrown = throws[first].thrown
-        # Binding libraries rethrow once more for each translator. The first on the failing thread is the real hand-over.
+        # Binding libraries rethrow once for each translator. The first on the failing thread is the real hand-over.
         later = [event for event in [*throws[first].events, *throws[index].events] if event is not thrown]
         arrival = next((event for event in later if event.threads[0].tid == tid), next(iter(later), None))
         if arrival and thrown and origin is None and arrival.threads[0].tid == thrown.threads[0].tid:
@@ -114,8 +114,8 @@ class IncidentReader:
         return Throw(
             facts[first].type,
             facts[first].message,
-            thrown and self._thread(thrown, [] if arrival or facts[index].remote else traceback, tid),
-            arrival and self._thread(arrival, traceback, tid),
+            self._thread(thrown, [] if arrival or facts[index].remote else traceback, tid) if thrown else None,
+            self._thread(arrival, traceback, tid) if arrival else None,
         )
 
     def _site(self, event: Snapshot) -> Frame | None:

@@ -98,7 +98,7 @@ class Inferior:
     def wait_until_stopped(self, seconds: float) -> bool:
         with self._changed:
             return self._changed.wait_for(
-                lambda: self.gone or bool(self._threads) and self._threads <= self._stopped, seconds
+                lambda: self.gone or (bool(self._threads) and self._threads <= self._stopped), seconds
             )
 
     def stop_all(self) -> list[str]:

@@ -84,6 +84,8 @@ class Monitor:
                 member.activity.note_progress()
             return
         self._sampler.tick()
+        for addition in self._supervisor.additions:
+            addition.tick()
         self._save_after_termination()
         self._check_time_limit()
         if (

@@ -9,13 +9,11 @@ from typing import TYPE_CHECKING
 
 from debugtool.capture import procfs
 from debugtool.launch.channel import Channel, Connection, Message
-from debugtool.launch.job import Job, skips_hook
+from debugtool.launch.job import skips_hook
 from debugtool.launch.monitor import Monitor
-from debugtool.launch.options import Options
 from debugtool.launch.outcome import TIMED_OUT, Outcome, exit_status, is_finding
 from debugtool.launch.signals import ENDING, STOPPING, Inbox, Witness
 from debugtool.launch.supervisor import Supervisor
-from debugtool.launch.tracing import Tracing
 from debugtool.launch.visitors import Visitors
 from debugtool.messages import say
 
@@ -31,11 +29,10 @@ _SECOND_INTERRUPT = 10.0
 
 class Session:
     def __init__(
-        self, job: Job, channel: Channel, tracing: Tracing, witness: Witness, inbox: Inbox, options: Options
+        self, supervisor: Supervisor, monitor: Monitor, channel: Channel, witness: Witness, inbox: Inbox
     ) -> None:
-        self._job, self._channel, self._witness, self._inbox, self._options = job, channel, witness, inbox, options
-        self._supervisor = Supervisor(job, channel.address, tracing, options)
-        self._monitor = Monitor(self._supervisor)
+        self._supervisor, self._job, self._options = supervisor, supervisor.job, supervisor.options
+        self._monitor, self._channel, self._witness, self._inbox = monitor, channel, witness, inbox
         self._visitors = Visitors(self._supervisor, self._monitor)
         self._interrupted_at = -_SECOND_INTERRUPT
         self._warned = False
@@ -44,6 +41,8 @@ class Session:
         if skips_hook(self._job.command):
             with suppress(OSError):
                 self._supervisor.adopt(self._job.pid)
+        for addition in self._supervisor.additions:
+            addition.start(self._supervisor)
         self._channel.serve(self._admits, self._on_message)
         self._monitor.start()
         self._wait_for_job()
@@ -159,7 +158,8 @@ class Session:
     def _conclude(self, status: int) -> Outcome:
         supervisor = self._supervisor
         members = supervisor.roster.everyone
-        if status == 0 and not self._options.out and not any(member.incident for member in members):
+        has_news = any(addition.has_news() for addition in supervisor.additions)
+        if status == 0 and not (self._options.out or has_news) and not any(member.incident for member in members):
             self._monitor.withdraw()
             return Outcome(0)
         from debugtool.launch.assemble import assemble
@@ -174,7 +174,7 @@ class Session:
             run = assemble(supervisor, "signal", termination.still_since)
         else:
             run = assemble(supervisor, "exit")
-        if is_finding(run):
+        if has_news or is_finding(run):
             self._report(run)
             return Outcome(exit_status(run, status, self._options), run)
         self._monitor.withdraw()

@@ -12,7 +12,8 @@ from debugtool.capture import procfs
 
 ENDING = (signal.SIGINT, signal.SIGTERM)
 STOPPING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
-_RELAYED = (*ENDING, *STOPPING, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH, signal.SIGCONT)  # fmt: skip
+_OTHERS = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH)
+_RELAYED = (*ENDING, *STOPPING, *_OTHERS, signal.SIGCONT)
 
 
 class Witness:

@@ -1,11 +1,13 @@
 """Starting a job. Everything that can wait is imported only once gdb and the command are on their way."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from debugtool.capture.gdb import GdbError
 from debugtool.capture.permissions import may_trace_anything, yama_scope
 from debugtool.errors import CANNOT_START, DbgrunError
 from debugtool.launch import preflight
+from debugtool.launch.additions import Addition
 from debugtool.launch.channel import Channel
 from debugtool.launch.job import Job, job_environment, skips_hook
 from debugtool.launch.options import Options
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     from debugtool.launch.outcome import Outcome
 
 
-def run_job(command: list[str], options: Options) -> "Outcome":
+def run_job(command: list[str], options: Options, additions: Sequence[Addition] = ()) -> "Outcome":
     """Call it on the main thread."""
     preflight.check_folder(options.out)
     witness = Witness()
@@ -30,10 +32,14 @@ def run_job(command: list[str], options: Options) -> "Outcome":
         if skips_hook(command):
             import debugtool.launch.session  # noqa: F401 - nothing will hold this job back, so be ready first
         with Inbox() as inbox:
-            job = Job(command, job_environment(channel.address, {}))
+            extra = {name: value for addition in additions for name, value in addition.environment().items()}
+            job = Job(command, job_environment(channel.address, extra))
+            from debugtool.launch.monitor import Monitor
             from debugtool.launch.session import Session
+            from debugtool.launch.supervisor import Supervisor
 
-            return Session(job, channel, tracing, witness, inbox, options).run()
+            supervisor = Supervisor(job, channel.address, tracing, options, additions)
+            return Session(supervisor, Monitor(supervisor), channel, witness, inbox).run()
     finally:
         channel.close()
         tracing.close()

@@ -3,13 +3,14 @@
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from debugtool.analysis.ranks import claim_in
 from debugtool.capture import procfs
 from debugtool.capture.identity import is_python, read_identity
+from debugtool.launch.additions import Addition
 from debugtool.launch.channel import ADDRESS_VARIABLE, Connection, Message
 from debugtool.launch.holds import Holds
 from debugtool.launch.job import HOOK_FOLDER, Job, skips_hook
@@ -38,7 +39,10 @@ class Termination:
 
 
 class Supervisor:
-    def __init__(self, job: Job, address: str, tracing: Tracing, options: Options) -> None:
+    def __init__(
+        self, job: Job, address: str, tracing: Tracing, options: Options, additions: Sequence[Addition]
+    ) -> None:
+        self.additions = additions
         self.job, self._address, self.tracing, self.options = job, address, tracing, options
         self.with_locals = options.locals
         self.roster = Roster()

@@ -85,6 +85,7 @@ class Tracer:
                 with inferior.holding():
                     self.gdb.call(f"-target-attach --thread-group {inferior.group} {pid}")
                     inferior.wait_until_stopped(_ATTACH_WAIT)
+                    inferior.console("dbgrun-watch-loads")
                     self._arm(inferior)
             except (GdbError, OSError):
                 self.detach(inferior)
@@ -150,8 +151,8 @@ class Tracer:
             self._work.put(partial(self._signalled.on_ended, -_signal_number(event["signal-name"])))
             self._signalled = None
             return
-        thread = event.get("thread-id" if name == "stopped" else "id", "")
-        group = self._groups.get(thread, "") if name == "stopped" else event.get("group-id", thread)
+        thread: str = event.get("thread-id" if name == "stopped" else "id", "")
+        group: str = self._groups.get(thread, "") if name == "stopped" else event.get("group-id", thread)
         if name == "thread-exited":
             self._groups.pop(thread, None)
         if not (entry := self._watched.get(group)):

@@ -36,7 +36,7 @@ class Visitors:
             self._serve_shell(connection, member, message)
 
     def _serve_shell(self, connection: Connection, member: Member, message: Message) -> None:
-        """Under Yama only dbgrun's descendants may trace the job, so it starts gdb itself, on the visitor's terminal."""
+        """Under Yama only dbgrun's descendants may trace the job, so it starts gdb on the visitor's terminal."""
         from debugtool.shell import start_gdb
 
         connection.send(b"send the terminal\n")
@@ -94,9 +94,8 @@ class Visitors:
             closed = threading.Event()
             threading.Thread(target=self._reassure, args=(closed,), daemon=True).start()
             rank = member.placement.rank
-            say(
-                f"{f'pid {member.pid}' if rank is None else f'rank {rank}'} is held where it failed; the job goes on when you leave gdb"
-            )
+            label = f"pid {member.pid}" if rank is None else f"rank {rank}"
+            say(f"{label} is held where it failed; the job goes on when you leave gdb")
             withheld = self._withhold_signals(member)
             try:
                 with self._lent(member):

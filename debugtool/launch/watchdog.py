@@ -61,7 +61,7 @@ class Watchdog:
         return run, assessment
 
     def _confirm_spinners(self, run: Run, since: float) -> Assessment:
-        """A tight loop of collectives looks at every sample like one that never returns. A breakpoint tells them apart."""
+        """A tight loop of collectives looks just like one that never returns. A breakpoint tells them apart."""
         supervisor = self._supervisor
         spinners = [
             (member, thread.tid)

@@ -17,7 +17,15 @@ from debugtool.launch.inferior import Inferior
 from debugtool.launch.member import Incident, Member
 from debugtool.launch.roster import Roster
 
-CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGSYS, signal.SIGTRAP)  # fmt: skip
+CRASH_SIGNALS = (
+    signal.SIGSEGV,
+    signal.SIGBUS,
+    signal.SIGABRT,
+    signal.SIGILL,
+    signal.SIGFPE,
+    signal.SIGSYS,
+    signal.SIGTRAP,
+)
 _MOST_THREAD_EXCEPTIONS = 4
 _FINGERPRINT = 256
 

@@ -1,0 +1,36 @@
+import hashlib
+import os
+import subprocess
+import sysconfig
+
+import pybind11
+import pytest
+from harness import JOBS, Workspace
+
+
+@pytest.fixture
+def work(tmp_path):
+    workspace = Workspace(tmp_path)
+    yield workspace
+    workspace.close()
+
+
+@pytest.fixture(scope="session")
+def build(request):
+    """Compiles a file of tests/jobs into a shared library, once for each content and set of flags."""
+    cache = request.config.cache.mkdir("libraries")
+    includes = [f"-I{sysconfig.get_path('include')}", f"-I{pybind11.get_include()}"]
+
+    def compile_library(name, *flags):
+        source = JOBS / name
+        flags = ["-std=c++17", "-O0", "-g", "-shared", "-fPIC", "-pthread", "-w", *includes, *flags]
+        digest = hashlib.sha256(source.read_bytes() + repr((source, flags)).encode()).hexdigest()[:16]
+        target = cache / digest / f"{source.stem}.so"
+        if not target.exists():
+            target.parent.mkdir(exist_ok=True)
+            draft = target.with_suffix(f".{os.getpid()}")
+            subprocess.run(["g++", source, *flags, "-o", draft], check=True)
+            draft.rename(target)
+        return target
+
+    return compile_library
