@@ -79,6 +79,8 @@ def test_source_lines_lose_literals_and_keep_code():
     assert source('os.environ["WANDB_API_KEY"] = "abc"') == 'os.environ["WANDB_API_KEY"] = "***"'
     assert source(f'wandb.login(key="{"0a" * 20}")') == 'wandb.login(key="***")'
     assert source('get("https://x.invalid/?token=abc")') == 'get("https://x.invalid/?token=***")'
+    assert source('connect("user=x password=abc")  # secret: def') == 'connect("user=x password=***")  # secret: ***'
+    assert source('connect(f"password={word}")') == 'connect(f"password={word}")'
     assert source("login(token=args.token)") == "login(token=args.token)"
     assert source("token = next(stream)") == "token = next(stream)"
 
@@ -87,6 +89,11 @@ def test_command_loses_the_values_of_secret_options():
     command = ["train", "--hf-token", "abc", "--password=two words", "--no-auth", "--steps", "5", "-u", "job.py"]
     shared = ["train", "--hf-token", "***", "--password=***", "--no-auth", "--steps", "5", "-u", "job.py"]
     assert redact_run(run_of(command=command)).command == shared
+
+
+def test_secret_from_the_command_is_masked_where_a_message_repeats_it():
+    run = run_of(command=["train", "--password", "correct horse"], summary="login with 'correct horse' was refused")
+    assert redact_run(run).verdict.summary == "login with '***' was refused"
 
 
 @pytest.mark.parametrize("form", ["markdown", "json", "html"])

@@ -62,7 +62,7 @@ def exception_blocks(exceptions: list[PythonException], opening: str = "") -> li
         own = list(_throw_blocks(throw)) if throw else []
         if throw is None:
             blocks += _message(lead + _error_text(exception))
-        elif throw.message and exception.message.strip() == throw.message.strip():
+        elif not throw.message or exception.message.strip() == throw.message.strip():
             blocks += _message(f"{lead}{throw.type}, seen in Python as {_error_text(exception)}")
         else:
             blocks += _message(lead + _error_text(throw)) + _message(f"Seen in Python as {_error_text(exception)}")

@@ -121,6 +121,7 @@ def _moments(run: Run, groups: Sequence[Group]) -> Iterator[tuple[float, float, 
             yield min(times), max(times), f"{who(group.members)} {failure_phrase(failure)}", number
     captures = [process.captured for process in run.processes if process.captured is not None]
     if run.stalled is not None and captures:
-        yield max(captures) - abs(run.stalled), max(captures), "no progress", None
+        last = max(captures)
+        yield min(max(last - run.stalled, run.started), last), last, "no progress", None
     if run.ended is not None and run.status is not None:
         yield run.ended, run.ended, f"the command ended with status {run.status}", None

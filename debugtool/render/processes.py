@@ -44,8 +44,12 @@ def group_title(group: Group, *, with_host: bool = False) -> str:
         if with_host:
             parts[-1] += f" on {process.host}"
     parts.append(state_of(process))
+    if failure and _was_cleared_away(process):
+        parts.append(f"then {failure_phrase(failure)}")
+    elif failure and failure.consequence:
+        parts.append("a consequence")
     if failure:
-        flags = {"a consequence": failure.consequence, "injected": failure.injected, "recovered": failure.recovered}
+        flags = {"injected": failure.injected, "recovered": failure.recovered}
         parts += [word for word, holds in flags.items() if holds]
     return " · ".join(parts)
 
@@ -54,7 +58,7 @@ def state_of(process: Process) -> str:
     """`waiting in all_reduce (job.py:31)`, `raised KeyError`, `exited with status 0`."""
     failure, thread = process.failure, leading_thread(process)
     exited = "exited" if process.status is None else f"exited with status {process.status}"
-    if failure and not (failure.kind == "killed" and failure.consequence and thread):
+    if failure and not _was_cleared_away(process):
         return exited if failure.kind == "exit" else failure_phrase(failure)
     if thread is None:
         return "not captured" if process.status is None else exited
@@ -64,6 +68,14 @@ def state_of(process: Process) -> str:
         return activity(thread) or "captured"
     doing = activity(thread) if thread.wait else f"{activity(thread) or ''} in {function_text(site)}".strip()
     return f"{doing} ({location(site)})" if location(site) else f"{doing}"
+
+
+def _was_cleared_away(process: Process) -> bool:
+    """A launcher or a time limit ended it, so where it was says more than how it ended."""
+    failure = process.failure
+    if not (failure and failure.kind == "killed" and process.threads):
+        return False
+    return failure.consequence or failure.signal in ("SIGTERM", "SIGINT")
 
 
 def foreground_threads(process: Process) -> list[Thread]:
@@ -106,7 +118,7 @@ def _thread_title(process: Process, thread: Thread) -> str:
     name, failure = thread_name(thread), process.failure
     if failure and failure.kind == "killed":
         age = failure.time - process.captured if process.captured is not None else 0
-        return f"Last seen {duration(age)} earlier, on {name}" if age >= 0.05 else f"Last seen on {name}"
+        return f"Last seen {duration(age)} earlier, on {name}" if age >= 0.2 else f"Last seen on {name}"
     if failure and failure.exceptions:
         return f"Afterwards, on {name}"
     return name[0].upper() + name[1:]

@@ -6,6 +6,7 @@ Every text field is redacted unless a rule here says otherwise, so a field that 
 import re
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import pairwise
 from typing import Any, get_args
 
 from msgspec import Struct
@@ -14,10 +15,11 @@ from msgspec.structs import fields, replace
 from debugtool.analysis.names import base_name, short_function
 from debugtool.model import Frames, Host, LogExcerpt, Run
 from debugtool.render.identities import Identities
-from debugtool.render.secrets import MASK, mask_secrets, mask_value
+from debugtool.render.secrets import MASK, mask_secrets, mask_value, secret_in_word
 
 # Names from the program's code, and dbgrun's own vocabulary.
 _KEPT_FIELDS = frozenset({"function", "type", "signal", "syscall", "signature", "pattern", "call", "operation"})
+_SHORTEST_SECRET, _LONGEST_SECRET, _MOST_SECRETS = 8, 256, 32
 _IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9]*")
 _PACKAGE = re.compile(r"-packages/(\w+)")
 
@@ -31,6 +33,7 @@ class _Redactor:
     def __init__(self, run: Run) -> None:
         names = dict.fromkeys(process.host for process in run.processes)
         self._identities = Identities([*run.hosts, *map(Host, names)], _code_words(run))
+        self._given_secrets = _given_secrets(run)
         self._text = cache(self._uncached_text)
         self._frame = cache(self._struct)
         self._frames = cache(lambda frames: Frames(map(self._frame, frames)))
@@ -70,7 +73,7 @@ class _Redactor:
         return replace(struct, **changes)
 
     def _uncached_text(self, text: str) -> str:
-        return self._identities.replace_in(mask_secrets(text))
+        return self._identities.replace_in(mask_secrets(self._given_secrets.sub(MASK, text)))
 
     def _source(self, line: str) -> str:
         return self._identities.replace_in(mask_secrets(line, is_code=True))
@@ -82,18 +85,13 @@ class _Redactor:
         return tuple((name, self._text(mask_value(name, value))) for name, value in pairs)
 
     def _command(self, words: list[str]) -> list[str]:
-        return [self._word(before, word) for before, word in zip(["", *words], words, strict=False)]
+        return [self._word(before, word) for before, word in pairwise(["", *words])]
 
     def _word(self, before: str, word: str) -> str:
-        name, equals, value = word.partition("=")
-        if before.startswith("-") and "=" not in before and not word.startswith("--"):
-            if mask_value(before, word) != word or (before in ("-u", "--user") and ":" in word):
-                return MASK
-            if before == "--user":
-                return self._identities.stand_in("user", word)
-        # The whole word is the value here, even if it has spaces in it.
-        if equals and " " not in name and mask_value(name, value) != value:
-            return f"{self._text(name)}={MASK}"
+        if secret := secret_in_word(before, word):
+            return self._text(word.removesuffix(secret)) + MASK
+        if before == "--user" and not word.startswith("-"):
+            return self._identities.stand_in("user", word)
         return self._text(word)
 
     def _log(self, log: LogExcerpt) -> LogExcerpt:
@@ -120,6 +118,14 @@ def _holds_text(annotation: Any) -> bool:
     if arguments := get_args(annotation):
         return any(map(_holds_text, arguments))
     return isinstance(annotation, type) and issubclass(annotation, str | Struct | Frames)
+
+
+def _given_secrets(run: Run) -> re.Pattern[str]:
+    """The secrets on the job's command lines, which a message may repeat without their names."""
+    commands = dict.fromkeys([tuple(run.command), *(tuple(process.command) for process in run.processes)])
+    found = dict.fromkeys(secret_in_word(*pair) for command in commands for pair in pairwise(["", *command]))
+    secrets = [secret for secret in found if secret and _SHORTEST_SECRET <= len(secret) <= _LONGEST_SECRET]
+    return re.compile("|".join(map(re.escape, sorted(secrets[:_MOST_SECRETS], key=len, reverse=True))) or "(?!)")
 
 
 def _code_words(run: Run) -> set[str]:

@@ -24,6 +24,7 @@ _ASSIGNMENT = re.compile(
     r"(?<![\w-])(?P<name>[\w-]+)(?P<sign>['\"]?\]?(?:: ?str)? {0,4}(?:==?|:(?!:)) {0,4}|['\"], ?| )"
 )
 _QUOTED = re.compile(r"""[bfru]{0,2}(?:"((?:[^"\\\n]|\\.)*)"?|'((?:[^'\\\n]|\\.)*)'?)""")
+_LITERAL = re.compile(rf"{_QUOTED.pattern}|#.*|//.*")
 _BARE = re.compile(r"""[^\s'"&]+""")
 _SECRET_NAME = re.compile(
     r"(?:token|secret|passw(?:or)?d|passphrase|credentials?|cookie|(?:^|_)(?:pass|auth|sig)|amz_signature|db_pwd"
@@ -46,8 +47,17 @@ def mask_value(name: str, value: str) -> str:
     return MASK if (is_secret_name(name) or is_key) and value not in _HARMLESS_VALUES else value
 
 
+def secret_in_word(before: str, word: str) -> str | None:
+    """The end of a command's word that is a secret, given the word before it. It may have spaces in it."""
+    follows_option = before.startswith("-") and "=" not in before and not word.startswith("--")
+    if follows_option and (mask_value(before, word) != word or (before in ("-u", "--user") and ":" in word)):
+        return word
+    name, _, value = word.partition("=")
+    return value if " " not in name and mask_value(name, value) != value else None
+
+
 def mask_secrets(text: str, *, is_code: bool = False) -> str:
-    """In code, only quoted values are masked: `token=args.token` gives nothing away."""
+    """In code, only strings and comments are masked: `token=args.token` gives nothing away."""
     text = _PRIVATE_KEY.sub(rf"\1{MASK}", text)
     text = _URL_CREDENTIALS.sub(MASK, text)
     for pattern in (_WEBHOOK, _AUTHORIZATION, _USER_AND_PASSWORD):
@@ -57,28 +67,27 @@ def mask_secrets(text: str, *, is_code: bool = False) -> str:
 
 def _mask_assignments(text: str, is_code: bool) -> str:
     pieces, done = [], 0
+    # Strings and comments hold prose, URLs and command lines. They are blanked here to tell them from the code.
+    code = _LITERAL.sub(lambda literal: "\0" * len(literal[0]), text) if is_code else None
     for match in _ASSIGNMENT.finditer(text):
         name = match["name"]
         if match.start() < done or not (name[-3:].lower() == "key" or is_secret_name(name)):
             continue
-        if span := _value_span(text, match, is_code):
+        if span := _value_span(text, match, in_code=bool(code and code[match.end() - 1] != "\0")):
             pieces += [text[done : span[0]], mask_value(name, text[span[0] : span[1]])]
             done = span[1]
     return "".join([*pieces, text[done:]])
 
 
-def _value_span(text: str, assignment: re.Match[str], is_code: bool) -> tuple[int, int] | None:
+def _value_span(text: str, assignment: re.Match[str], *, in_code: bool) -> tuple[int, int] | None:
     name, sign = assignment["name"], assignment["sign"]
     is_option = name.startswith("-")
     if quoted := _QUOTED.match(text, assignment.end()):
         # Of `"a", "b"` only an option or a variable such as HF_TOKEN is followed by its value.
         return quoted.span(quoted.lastindex or 0) if "," not in sign or is_option or name.isupper() else None
-    if "," in sign or (sign == " " and not is_option):
-        return None
-    # Within a string in code, a URL's query or a command line has bare values too.
-    if is_code and not is_option and (sign != "=" or not (name.isupper() or text[assignment.start() - 1] in "?&;")):
+    if in_code or "," in sign or (sign == " " and not is_option):
         return None
     bare = _BARE.match(text, assignment.end())
-    if bare is None or (sign == " " and bare[0].startswith("-")):
+    if bare is None or bare[0].startswith("{") or (sign == " " and bare[0].startswith("-")):
         return None
     return bare.span()
