@@ -1,0 +1,118 @@
+"""What the tasks of one job share: small files in their common folder.
+
+Nothing is locked. A file has one writer, or is created exclusively, which is atomic on NFS 3 and later. Readers list
+folders and open files, since NFS answers a bare `stat` from its cache.
+"""
+
+import os
+import platform
+import re
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from debugtool import store
+from debugtool.errors import DbgrunError
+
+_MOST_BYTES = 16 << 20
+_PART = re.compile(r"part\.(?P<job>[\w-]+)\.(?P<task>\d+)\..*json")
+
+T = TypeVar("T")
+
+
+class Seat(msgspec.Struct):
+    """A task that has joined."""
+
+    host: str
+    pid: int
+
+
+def names_in(folder: Path) -> list[str]:
+    with suppress(OSError):
+        return [name for name in os.listdir(folder) if not name.startswith(".")]
+    return []
+
+
+def parts_in(folder: Path) -> dict[str, list[tuple[int, Path]]]:
+    """For each job that has used the folder, its tasks' numbers and stored runs."""
+    jobs: dict[str, list[tuple[int, Path]]] = {}
+    for match in filter(None, map(_PART.fullmatch, names_in(folder))):
+        jobs.setdefault(match["job"], []).append((int(match["task"]), folder / match[0]))
+    return {job: sorted(parts) for job, parts in jobs.items()}
+
+
+class Board:
+    def __init__(self, folder: Path, job: str) -> None:
+        self.folder, self.job = folder, job
+        self.path = folder / f"tasks.{job}"
+
+    def part_file(self, task: int) -> Path:
+        # The host keeps names apart when folders that were never shared are copied into one.
+        host = re.sub(r"[^\w.-]", "_", platform.node())
+        return self.folder / f"part.{self.job}.{task}.{host}.json"
+
+    def parts(self) -> list[tuple[int, Path]]:
+        return parts_in(self.folder).get(self.job, [])
+
+    def names(self, section: str) -> list[str]:
+        return names_in(self.path / section)
+
+    def tasks(self, section: str) -> set[int]:
+        return {int(name) for name in self.names(section) if name.isdecimal()}
+
+    def claim(self, section: str, name: str | int, content: object = None) -> bool:
+        """True for exactly one of the tasks that try."""
+        (self.path / section).mkdir(mode=0o700, exist_ok=True)
+        try:
+            descriptor = os.open(self.path / section / str(name), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        except FileExistsError:
+            return False
+        with open(descriptor, "wb") as file:
+            file.write(msgspec.json.encode(content))
+        return True
+
+    def release(self, section: str, name: str) -> bool:
+        """True for exactly one of the tasks that try."""
+        try:
+            (self.path / section / name).unlink()
+        except FileNotFoundError:
+            return False
+        return True
+
+    def write(self, section: str, name: str | int, content: object = None) -> None:
+        (self.path / section).mkdir(mode=0o700, exist_ok=True)
+        store.write_private(self.path / section / str(name), msgspec.json.encode(content))
+
+    def read(self, section: str, name: str | int, kind: type[T]) -> T | None:
+        with (
+            suppress(OSError, DbgrunError, ValueError, RecursionError, msgspec.DecodeError),
+            store.open_regular(self.path / section / str(name)) as file,
+        ):
+            return msgspec.json.decode(file.read(_MOST_BYTES), type=kind)
+        return None
+
+    def touch(self) -> None:
+        os.utime(self.path)
+
+    def idle_for(self) -> float:
+        """Seconds since a task last touched it, on the file system's clock."""
+        probe = self.folder / f".probe.{platform.node()}.{os.getpid()}"
+        probe.touch()
+        try:
+            names_in(self.path)
+            return probe.stat().st_mtime - self.path.stat().st_mtime
+        finally:
+            probe.unlink()
+
+    def remove(self) -> None:
+        for _, file in self.parts():
+            file.unlink(missing_ok=True)
+        # A task that comes very late must find the board whole or not at all.
+        gone = self.folder / f".gone.{time.time_ns()}"
+        with suppress(OSError):
+            self.path.rename(gone)
+        shutil.rmtree(gone, ignore_errors=True)

@@ -1,0 +1,50 @@
+"""How far the hosts' clocks are apart. Only cause and effect are trusted: an answer comes after its question."""
+
+from typing import NamedTuple
+
+from debugtool.model import Run
+
+
+class Offset(NamedTuple):
+    """A host's clock, less the clock of the host that asked, lies between these."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def measure(cls, asked: float, heard: float, answered: float, received: float) -> "Offset":
+        """The middle two times are read on the other host."""
+        return cls(*sorted((answered - received, heard - asked)))
+
+    @property
+    def shift(self) -> float:
+        """A clock that may be right is left alone."""
+        return 0.0 if self.low <= 0 <= self.high else (self.low + self.high) / 2
+
+    @property
+    def error(self) -> float:
+        return max(self.high - self.shift, self.shift - self.low)
+
+
+def correct(run: Run, offset: Offset) -> None:
+    """Puts one host's part on the clock of the host that asked."""
+    shift = offset.shift
+
+    def moved(time: float | None) -> float | None:
+        return time and time - shift
+
+    for host in run.hosts:
+        host.clock_error = offset.error
+        if abs(shift) > 1:
+            side = "ahead" if shift > 0 else "behind"
+            run.notes.append(f"the clock of {host.name} is about {abs(shift):.0f} s {side}; its times are corrected")
+    run.ended = moved(run.ended)
+    for process in run.processes:
+        process.started, process.ended = moved(process.started), moved(process.ended)
+        process.captured = moved(process.captured)
+        if process.failure:
+            process.failure.time -= shift
+        for excerpt in process.logs:
+            excerpt.time = moved(excerpt.time)
+    for injection in run.injections:
+        injection.time = moved(injection.time)

@@ -1,0 +1,148 @@
+"""Joining runs of single hosts or tasks, and saying what is missing from the whole. No file is read here."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from debugtool.analysis.names import ranks_label
+from debugtool.analysis.verdict import judge
+from debugtool.model import Frames, Host, Injection, Process, ProcessKey, Run, Trigger
+
+# When the parts differ, the one that says most about why the job stopped stands for all.
+_TRIGGERS: tuple[Trigger, ...] = ("timeout", "hang", "signal", "suspicion", "attach", "exit", "failure", "core", "logs")
+_MOST_RANKS = 1 << 20
+_LONGEST_LIST = 200
+_MOST_NAMED = 6
+
+
+def share_stacks(run: Run, stacks: dict[Frames, Frames]) -> Run:
+    """Each part brings its own copies of stacks that nearly all parts have."""
+    shared: dict[int, tuple[Frames, Frames]] = {}
+    for process in run.processes:
+        for thread in process.threads:
+            if id(thread.frames) not in shared:
+                shared[id(thread.frames)] = thread.frames, stacks.setdefault(thread.frames, thread.frames)
+            thread.frames = shared[id(thread.frames)][1]
+    return run
+
+
+def combine(runs: Sequence[Run], absent: Sequence[Host] = (), *, whole: bool = False, some_ranks: bool = False) -> Run:
+    """`absent`: hosts that gave nothing. `whole`: the job has no other host. `some_ranks`: not all were asked for."""
+    trigger = min((run.trigger for run in runs), key=_TRIGGERS.index)
+    telling = [run for run in runs if run.trigger == trigger]
+    merged = replace(
+        telling[0],
+        started=min(run.started for run in runs),
+        ended=max((run.ended for run in runs if run.ended), default=None),
+        status=_status(runs),
+        stalled=min((run.stalled for run in telling if run.stalled is not None), default=None),
+        processes=_processes(runs),
+        versions={name: version for run in reversed(runs) for name, version in run.versions.items()},
+        injections=_injections(runs),
+        notes=list(dict.fromkeys([*(note for run in runs for note in run.notes), *_differences(runs)])),
+    )
+    _add_hosts(merged, [*(host for run in runs for host in run.hosts), *absent])
+    missing = missing_ranks(merged)
+    ranks = [process for process in merged.processes if process.role == "rank"]
+    launched = max((process.launched_size or _MOST_RANKS for process in ranks), default=0)
+    in_view = not missing or len({process.rank for process in ranks}) >= launched
+    for process in ranks:
+        process.spans_hosts = not (in_view or (whole and not absent and not some_ranks))
+    merged.notes += _doubled_ranks(ranks)
+    judge(merged)
+    _say_what_is_missing(merged, [] if some_ranks or in_view else missing)
+    return merged
+
+
+def missing_ranks(run: Run) -> list[int]:
+    ranks = [process for process in run.processes if process.role == "rank"]
+    seen = {process.rank for process in ranks}
+    size = min(max((process.world_size or 0 for process in ranks), default=0), _MOST_RANKS)
+    return [rank for rank in range(size) if rank not in seen]
+
+
+def list_hosts(names: Sequence[str]) -> str:
+    """Not folded into `node[01-64]`, which redaction would not know for host names."""
+    rest = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_LIST else f"{text[:_LONGEST_LIST].rpartition(',')[0]},..."
+
+
+def _status(runs: Sequence[Run]) -> int | None:
+    if failed := [run for run in runs if run.status]:
+        return min(failed, key=lambda run: run.ended or 0).status
+    return 0 if all(run.status == 0 for run in runs) else None
+
+
+def _processes(runs: Sequence[Run]) -> list[Process]:
+    """A process that is in two parts is taken from the later one."""
+    found: dict[ProcessKey, Process] = {}
+    for number, run in enumerate(sorted(runs, key=lambda run: run.ended or 0), 1):
+        ranks = [process for process in run.processes if process.role == "rank" and process.key in found]
+        if any(found[process.key].rank not in (None, process.rank) for process in ranks):
+            # Containers can have one host name, and the same pids.
+            for process in run.processes:
+                process.host += f"-{number}"
+            run.hosts = [replace(host, name=f"{host.name}-{number}") for host in run.hosts]
+        found |= {process.key: process for process in run.processes}
+    return sorted(found.values(), key=lambda process: (process.rank is None, process.rank or 0))
+
+
+def _injections(runs: Sequence[Run]) -> list[Injection]:
+    """Every task is given every fault, and only one has the rank that it is meant for."""
+    injections = [injection for run in runs for injection in run.injections]
+    fired = [injection for injection in injections if injection.fired]
+    specs = {injection.spec for injection in fired}
+    return fired + list({entry.spec: entry for entry in injections if entry.spec not in specs}.values())
+
+
+def _differences(runs: Sequence[Run]) -> list[str]:
+    hosts: dict[str, dict[str, list[str]]] = {}
+    for run in runs:
+        for name, version in run.versions.items():
+            hosts.setdefault(name, {}).setdefault(version, []).extend(host.name for host in run.hosts)
+    return [
+        f"{name} differs between hosts: "
+        + "; ".join(f"{version} on {list_hosts(sorted(set(names)))}" for version, names in [*versions.items()][:4])
+        for name, versions in hosts.items()
+        if len(versions) > 1
+    ]
+
+
+def _add_hosts(run: Run, hosts: list[Host]) -> None:
+    by_name: dict[str, Host] = {}
+    for host in sorted(hosts, key=lambda host: host.problem is not None):
+        by_name.setdefault(host.name, host)
+    run.hosts = list(by_name.values())
+    partly = {host.name: host.problem for host in hosts if host.problem and not by_name[host.name].problem}
+    run.notes += [f"not everything came from {name}: {problem}" for name, problem in partly.items()]
+
+
+def _doubled_ranks(ranks: list[Process]) -> list[str]:
+    counts = Counter(process.rank for process in ranks if process.ended is None and process.rank is not None)
+    doubled = [rank for rank, count in counts.items() if count > 1]
+    label = _shortened(ranks_label(doubled))
+    return [f"more than one process is {label}, so these parts may not be of one job"] if doubled else []
+
+
+def _say_what_is_missing(run: Run, missing: list[int]) -> None:
+    verdict, sentences = run.verdict, []
+    if missing and verdict.pattern != "ranks_missing" and not set(missing) <= set(verdict.ranks):
+        sentences.append(f"nobody reported {_shortened(ranks_label(missing))}, which the world size promises")
+    problems: dict[str, list[str]] = {}
+    for host in run.hosts:
+        if host.problem:
+            problems.setdefault(host.problem, []).append(host.name)
+    if problems:
+        names = [name for group in problems.values() for name in group]
+        reason = f": {next(iter(problems))}" if len(problems) == 1 else ", for the reasons in the notes"
+        sentences.append(f"nothing came from {list_hosts(names)}{reason}")
+    verdict.summary = "\n".join([verdict.summary, *sentences])
+    if sentences and verdict.kind == "ok":
+        verdict.confidence = "unknown"
+    elif sentences and verdict.kind == "hang" and verdict.confidence == "certain":
+        verdict.confidence = "likely"

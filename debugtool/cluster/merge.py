@@ -1,0 +1,73 @@
+"""One run from the parts that several hosts or tasks have stored."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from debugtool import store
+from debugtool.cluster.board import Board, Seat, parts_in
+from debugtool.cluster.clocks import Offset, correct
+from debugtool.cluster.combine import combine, share_stacks
+from debugtool.errors import DbgrunError
+from debugtool.model import Frames, Host, Run
+
+MOST_PARTS = 100_000
+SILENT = "its dbgrun did not answer: the host is down or cut off, or the task was killed"
+
+
+def load_runs(paths: Sequence[Path]) -> Run:
+    """Each path is a stored run, or a folder with run.json or one part for each task. One run comes back unchanged."""
+    stacks: dict[Frames, Frames] = {}
+    sources = [_newest_in(path) for path in dict.fromkeys(paths)]
+    if len(sources) == 1 and isinstance(sources[0], Path):
+        return store.load(sources[0])
+    runs: list[Run] = []
+    absent: list[Host] = []
+    for source in sources:
+        if isinstance(source, Path):
+            runs.append(share_stacks(store.load(source), stacks))
+        else:
+            parts, silent = _read_board(source, stacks)
+            runs += parts
+            absent += silent
+    return combine(runs, absent)
+
+
+def load_board(board: Board) -> Run:
+    return combine(*_read_board(board, {}))
+
+
+def _newest_in(path: Path) -> Path | Board:
+    """A folder can have been used before. While a job's parts are there, they are newer than its run.json."""
+    jobs = parts_in(path)
+    if not jobs:
+        return path
+    has_run = os.path.lexists(path / store.RUN_FILE)
+    if len(jobs) == 1 and not has_run:
+        return Board(path, *jobs)
+    started, job = max((store.load(parts[0][1]).started, job) for job, parts in jobs.items())
+    return path if has_run and store.load(path).started > started else Board(path, job)
+
+
+def _read_board(board: Board, stacks: dict[Frames, Frames]) -> tuple[list[Run], list[Host]]:
+    parts = board.parts()
+    if len(parts) > MOST_PARTS:
+        raise DbgrunError(
+            f"{board.folder} has {len(parts):,} parts, and the limit is {MOST_PARTS:,}. Name fewer files."
+        )
+    offsets = board.read("state", "clocks", dict[str, Offset]) or {}
+    runs, errors = [], {}
+    for task, file in parts:
+        try:
+            runs.append(run := share_stacks(store.load(file), stacks))
+        except DbgrunError as error:
+            errors[task] = str(error)
+            continue
+        if run.hosts and run.hosts[0].name in offsets:
+            correct(run, offsets[run.hosts[0].name])
+    if not runs:
+        raise DbgrunError(next(iter(errors.values()), f"no task has stored its part in {board.folder}"))
+    runs[0].notes += errors.values()
+    silent = board.tasks("seats") - {task for task, _ in parts}
+    seats = filter(None, (board.read("seats", task, Seat) for task in sorted(silent)))
+    return runs, [Host(seat.host, problem=SILENT) for seat in seats]
