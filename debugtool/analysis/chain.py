@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from debugtool.analysis.glue import telling_frame
+from debugtool.analysis.waits import unqualified
 from debugtool.model import Frames
 
 # They carry a Python exception through C++, or end an iteration.
@@ -62,7 +63,7 @@ def _newest_first(throws: Sequence[ThrowFacts]) -> list[int]:
 def throw_behind(exception: ExceptionFacts, throws: Sequence[ThrowFacts], ignored_until: float) -> int | None:
     """The index of the throw that Python turned into this exception. Throws were not recorded up to `ignored_until`."""
     frames = (frame for frame in exception.frames if not (frame.file or "").endswith(_COMPILED_SOURCES))
-    place = next(((frame.function, frame.line) for frame in frames), None)
+    place = next(((unqualified(frame.function), frame.line) for frame in frames), None)
     is_last_here = True
     for index in _newest_first(throws):
         throw, text = throws[index], _first_line(throws[index].message)

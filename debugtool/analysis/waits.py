@@ -95,6 +95,11 @@ _GIL_TAKERS = re.compile(r"take_gil|PyEval_(RestoreThread|AcquireThread)|PyGILSt
 _OPENMP_POOL = re.compile(r"lib[gi]?omp")
 
 
+def unqualified(function: str | None) -> str:
+    """From Python 3.11 on, a method's name has its class in front."""
+    return (function or "").rpartition(".")[2]
+
+
 def user_frame(frames: Sequence[Frame]) -> Frame | None:
     """The innermost line that the user wrote."""
     return next((frame for frame in frames if frame.user), None)
@@ -162,7 +167,7 @@ def _first_fit(frames: Frames, table: str) -> Wait | None:
             else inner
         )
     for frame in reversed(inner):
-        name = short_function(frame.function or "") if frame.kind == "native" else frame.function or ""
+        name = short_function(frame.function or "") if frame.kind == "native" else unqualified(frame.function)
         for row in _FRAMEWORKS if table == "frameworks" else _STANDARD_LIBRARY:
             fits_file = (frame.file or "").endswith(row.file) if row.file else frame.kind == "native"
             if fits_file and row.function.fullmatch(name):
@@ -191,6 +196,7 @@ def _is_idle(thread: Thread, wait: Wait | None, is_main: bool) -> bool:
     if not is_main:
         return user_frame(thread.frames) is None
     in_pool = any(
-        frame.function in ("_worker_loop", "worker", "_process_worker") for frame in _below_user(thread.frames)
+        unqualified(frame.function) in ("_worker_loop", "worker", "_process_worker")
+        for frame in _below_user(thread.frames)
     )
     return in_pool and wait is not None and wait.call == "Queue.get"

@@ -77,7 +77,7 @@ class Subject:
 
     def learn_from(self, threads: list[pyspy.PythonThread]) -> None:
         """Where a stack shows that its arguments can tell who the process is, read them."""
-        functions = {frame.function for thread in threads for frame in thread.frames}
+        functions = {frame.function.rpartition(".")[2] for thread in threads for frame in thread.frames}
         is_unannounced_child = self.python_version is None and (self.identity.forked or self.identity.multiprocessing)
         if "init_process_group" in functions or ("_bootstrap" in functions and is_unannounced_child):
             self.read_arguments()
@@ -94,7 +94,7 @@ class Subject:
                 if frame.function == "init_process_group" and "world_size" in numbers:
                     self.identity.group = numbers.get("rank"), numbers["world_size"]
                 caller = frames[index + 1] if index + 1 < len(frames) else frame
-                if caller.function == "run" and caller.file.endswith("multiprocessing/process.py"):
+                if caller.function.endswith("run") and caller.file.endswith("multiprocessing/process.py"):
                     own = [
                         name
                         for file, function, name in _RANK_ARGUMENTS

@@ -6,6 +6,7 @@ from debugtool.analysis import chain
 from debugtool.analysis.chain import ExceptionFacts, ThrowEvent, ThrowFacts
 from debugtool.analysis.glue import telling_frame
 from debugtool.analysis.merge import fold_recursion
+from debugtool.analysis.waits import unqualified
 from debugtool.capture.faults import signal_name
 from debugtool.capture.procfs import printable
 from debugtool.capture.pyspy import PythonFrame
@@ -31,7 +32,7 @@ def _facts(throw: RawThrow, remote: bool) -> ThrowFacts:
     events = []
     for event in throw.events:
         python = event.python_thread(event.threads[0])
-        place = (python.frames[0].function, python.frames[0].line) if python and python.frames else None
+        place = (unqualified(python.frames[0].function), python.frames[0].line) if python and python.frames else None
         events.append(ThrowEvent(event.threads[0].tid, event.time, place))
     return ThrowFacts(demangle_type(throw.mangled_type), throw.message, events, remote)
 

@@ -96,7 +96,9 @@ class Member(Subject):
     @property
     def is_essential(self) -> bool:
         """The job cannot do without it, so its failure is worth a look at all the others."""
-        return self.placement.role != "child"
+        crashed = self.incident is not None and self.incident.kind == "crash"
+        is_copy = self.identity.forked or self.identity.multiprocessing
+        return self.placement.role != "child" and (self.placement.role != "worker" or crashed or is_copy)
 
     def capture(self, *, with_locals: bool = False, failing: bool = False) -> None:
         with self.capturing:

@@ -1,9 +1,9 @@
 """Noticing that a job has stopped making progress."""
 
 import time
-from itertools import takewhile
 
 from debugtool.analysis.family import communicating_thread
+from debugtool.analysis.glue import in_transport
 from debugtool.analysis.progress import Assessment, assess
 from debugtool.capture.gdb import GdbError
 from debugtool.capture.snapshot import CaptureError
@@ -12,7 +12,7 @@ from debugtool.launch.breakpoints import Site
 from debugtool.launch.member import Member
 from debugtool.launch.sampler import Sampler
 from debugtool.launch.supervisor import Supervisor
-from debugtool.model import Run, Trigger
+from debugtool.model import Frame, Run, Trigger
 from debugtool.symbols.unwind import Unwinder
 
 _LONGEST_PROBE = 30.0
@@ -92,18 +92,23 @@ class Watchdog:
 
 
 def _watch_return(member: Member, tid: int) -> bool:
-    """Break where the thread comes back into the outermost native function that Python called."""
+    """Break where the thread comes back from the call that it spins in."""
     inferior, snapshot = member.inferior, member.snapshot
     if inferior is None or inferior.gone or snapshot is None:
         return False
     thread = next(thread for thread in snapshot.threads if thread.tid == tid)
     calls = Unwinder().unwind(thread, snapshot.code).calls
-    below_python = list(
-        takewhile(lambda call: not (call.code and call.code.elf and call.code.elf.is_interpreter), calls)
+    depth = next(
+        (depth for depth, call in enumerate(calls) if call.code and call.code.elf and call.code.elf.is_interpreter),
+        len(calls),
     )
-    if len(below_python) < 2:
+    paths = [call.code.path if call.code else "" for call in calls[:depth]]
+    # A loop in the user's own native code never comes back to Python, but does come back from MPI.
+    transport = [depth for depth, path in enumerate(paths) if in_transport(Frame("native", None, None, None, path))]
+    caller = transport[-1] + 1 if transport else depth
+    if not 0 < caller < len(calls):
         return False
-    address = below_python[-1].address + 1
+    address = calls[caller].address + 1
     member.watched_returns[tid] = address
     try:
         with inferior.paused():

@@ -27,7 +27,8 @@ def _describe(calls: list[tuple[FrameType, int, int]]) -> list[tuple[str, str, i
         # From 3.11, a caller that runs its callee in the same interpreter loop points past its call, at a cache slot.
         if sys.version_info >= (3, 11) and index + 1 < len(calls):
             entry = _opcode(calls[index + 1][0], calls[index + 1][2]) != _CACHE
-        described.append((frame.f_code.co_name, frame.f_code.co_filename, line or 0, entry))
+        code = frame.f_code
+        described.append((getattr(code, "co_qualname", code.co_name), code.co_filename, line or 0, entry))
     return described
 
 
