@@ -42,10 +42,18 @@ def split_runs(python: Sequence[tuple[Frame, bool]]) -> list[list[Frame]]:
     return [run for run in runs if run]
 
 
-def merge(native: Sequence[Frame], loops: list[int], runs: list[list[Frame]], *, native_complete: bool) -> Merged:
+def merge(
+    native: Sequence[Frame],
+    loops: list[int],
+    runs: list[list[Frame]],
+    *,
+    native_complete: bool,
+    same_moment: bool = True,
+) -> Merged:
+    """`same_moment` is false for the frames of a traceback, which can lack some from anywhere in the stack."""
     if len(loops) == len(runs):
         return Merged("exact" if native_complete or not runs else "approximate", _replace(native, loops, runs))
-    if native_complete and runs and len(loops) == len(runs) + 1:
+    if same_moment and native_complete and runs and len(loops) == len(runs) + 1:
         note = "one interpreter call has no Python frame; taken to be the innermost, which was starting or ending"
         return Merged("approximate", _replace(native, loops[1:], runs), note)
     if not native_complete and loops and len(loops) < len(runs):

@@ -22,6 +22,11 @@ class Architecture(NamedTuple):
     trap: bytes
     # The bits of a return address that are not a pointer authentication code.
     address_mask: int
+    # Bytes that the kernel puts in every signal frame, and how far before them it saves the stack pointer.
+    signal_mark: bytes
+    saved_sp_before_mark: int
+    # The code that a signal handler returns to, where it has no unwind information.
+    signal_return: bytes
     syscalls: dict[int, str]
 
 
@@ -48,6 +53,9 @@ X86_64 = Architecture(
     arguments=("rdi", "rsi"),
     trap=b"\xcc",
     address_mask=2**64 - 1,
+    signal_mark=b"\x33\0\0\0\0\0\x2b\0",  # cs, gs, fs and ss
+    saved_sp_before_mark=24,
+    signal_return=b"",
     syscalls=_numbered(
         "read=0 write=1 open=2 poll=7 ioctl=16 pread=17 pwrite=18 readv=19 writev=20 select=23 pause=34 nanosleep=35 "
         "connect=42 accept=43 sendto=44 recvfrom=45 sendmsg=46 recvmsg=47 wait4=61 fcntl=72 flock=73 fsync=74 "
@@ -69,6 +77,9 @@ AARCH64 = Architecture(
     arguments=("x0", "x1"),
     trap=b"\x00\x00\x20\xd4",
     address_mask=2**48 - 1,
+    signal_mark=b"\x01\x80PF\x10\x02\0\0",  # the header of the floating-point registers
+    saved_sp_before_mark=32,
+    signal_return=bytes.fromhex("681180d2 010000d4"),  # mov x8, #139; svc #0
     syscalls=_numbered(
         "epoll_pwait=22 fcntl=25 ioctl=29 flock=32 openat=56 read=63 write=64 readv=65 writev=66 pread=67 pwrite=68 "
         "pselect=72 ppoll=73 fsync=82 waitid=95 futex=98 nanosleep=101 clock_nanosleep=115 restart_syscall=128 "

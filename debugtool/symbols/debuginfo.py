@@ -120,9 +120,13 @@ def _core_file(thread: RawThread, calls: list[Call], addresses: list[int]) -> by
         )
         status = struct.pack("<32xI76x", position) + registers + bytes(8)
         notes += struct.pack("<III8s", 5, len(status), 1, b"CORE") + status
-    start = 64 + 2 * 56
-    header = struct.pack("<16sHHIQQQIHHHHHH", b"\x7fELF\2\1\1", 4, HOST.elf_machine, 1, 0, 64, 0, 0, 64, 56, 2, 0, 0, 0)
-    size = len(thread.stack)
-    note_segment = struct.pack("<IIQQQQQQ", 4, 0, start, 0, 0, len(notes), 0, 4)
-    stack_segment = struct.pack("<IIQQQQQQ", 1, 6, start + len(notes), thread.stack_start, 0, size, size, 1)
-    return header + note_segment + stack_segment + notes + thread.stack
+    stacks = [(thread.stack_start, thread.stack), *getattr(thread, "other_stacks", ())]
+    count = 1 + len(stacks)
+    header = struct.pack("<16sHHIQQQIHHH6x", b"\x7fELF\2\1\1", 4, HOST.elf_machine, 1, 0, 64, 0, 0, 64, 56, count)
+    at = 64 + count * 56
+    segments = [struct.pack("<IIQQQQQQ", 4, 0, at, 0, 0, len(notes), 0, 4)]
+    at += len(notes)
+    for start, stack in stacks:
+        segments.append(struct.pack("<IIQQQQQQ", 1, 6, at, start, 0, len(stack), len(stack), 1))
+        at += len(stack)
+    return b"".join([header, *segments, notes, *(stack for _, stack in stacks)])

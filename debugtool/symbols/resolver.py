@@ -21,6 +21,8 @@ SIGNAL_FRAME = "<signal handler called>"
 # Their frames are folded away, and reading their debug information would cost more than all the rest.
 _RUNTIMES = ("python", "libpython", "libc.so", "libc-", "libpthread", "ld-", "libstdc++", "libgcc_s", "libffi")
 _DESCRIBED_CALLS = 200
+# Cython adds its functions to a traceback, though the interpreter never ran them.
+_COMPILED_SOURCES = (".pyx", ".pxi", ".pxd", ".c", ".cpp")
 
 
 class Resolver:
@@ -90,14 +92,11 @@ class Resolver:
         unwound = self.unwound(snapshot, raw)
         native, loops = self._native_frames(raw, unwound.calls)
         python = snapshot.python_thread(raw)
-        calls = python.frames if python else traceback
+        complete = unwound.cut_short is None
+        calls = python.frames if python else _interpreted(traceback, raw, len(loops) if complete else None)
         frames = self.python_frames(calls, snapshot.directory, started)
-        runs = (
-            [frames]
-            if len(loops) == 1 and frames and not python
-            else split_runs([(frame, call.entry) for frame, call in zip(frames, calls, strict=True)])
-        )
-        merged = merge(native, loops, runs, native_complete=unwound.cut_short is None)
+        runs = split_runs([(frame, call.entry) for frame, call in zip(frames, calls, strict=True)])
+        merged = merge(native, loops, runs, native_complete=complete, same_moment=python is not None)
         merged = _with_doubts(merged, snapshot, raw, from_traceback=bool(frames) and not python)
         folded, cut = fold_recursion(merged.frames)
         notes = [unwound.cut_short and f"the native stack stops early: {unwound.cut_short}", merged.note, cut]
@@ -141,6 +140,15 @@ class Resolver:
         if call.row is None or not call.row.split_off or self._frame(call).function:
             return False
         return any(loop.code == call.code and loop.row and loop.row[:4] == call.row[:4] for loop in loops)
+
+
+def _interpreted(traceback: Sequence[PythonFrame], raw: RawThread, loops: int | None) -> list[PythonFrame]:
+    """The frames of a traceback that the interpreter ran, with the best knowledge of where its loop was entered."""
+    frames = [frame for frame in traceback if not frame.file.endswith(_COMPILED_SOURCES)]
+    entries = (False,) * len(frames) if loops == 1 else getattr(raw, "entries", ())
+    if len(entries) != len(frames):
+        return frames
+    return [frame._replace(entry=entry) for frame, entry in zip(frames, entries, strict=True)]
 
 
 def _distinct(calls: list[Call]) -> list[Call]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from debugtool.capture.arch import HOST, Registers
 from debugtool.capture.code import Code, CodeMap
 from debugtool.capture.snapshot import RawThread
-from debugtool.symbols.cfi import Reader, Row, UnwindTable
+from debugtool.symbols.cfi import Reader, Row, Rule, UnwindTable
 from debugtool.symbols.elf import ElfFile
 
 _WORD = 2**64 - 1
@@ -24,6 +24,10 @@ _BINARY: dict[int, Callable[[int, int], int]] = {
     0x25: operator.rshift,
     0x2A: operator.ge,
 }
+
+# aarch64's kernel gives its signal trampoline no unwind information. It saves the registers in DWARF's order.
+_SAVED_REGISTERS = {number: Rule("at", 312 + 8 * number) for number in range(33)}
+_SIGNAL_ROW = Row(31, 0, b"", _SAVED_REGISTERS, return_register=32, signal_frame=True, split_off=False)
 
 
 class Call(NamedTuple):
@@ -55,6 +59,8 @@ class Unwinder:
         code = code_map.at(address)
         if code is None or code.elf is None:
             return Call(address, code, None, registers)
+        if HOST.signal_return and _is_signal_return(code.elf, address - code.bias):
+            return Call(address, code, _SIGNAL_ROW, registers)
         if code.elf not in self._tables:
             self._tables[code.elf] = UnwindTable(code.elf)
         return Call(address, code, self._tables[code.elf].row(address - code.bias), registers)
@@ -84,11 +90,17 @@ class Unwinder:
                 return Unwound(calls, "the rest of the stack was not in the captured memory")
             if not caller.get(HOST.pc) and not (call.row and call.row.signal_frame):
                 return Unwound(calls, None)
-            interrupted = bool(call.row and call.row.signal_frame)
-            if caller[HOST.sp] <= registers[HOST.sp] and not interrupted and len(calls) > 1:
+            # An interrupted function may have no frame yet, and a signal handler may have a stack of its own.
+            must_rise, interrupted = not interrupted, bool(call.row and call.row.signal_frame)
+            if must_rise and not interrupted and caller[HOST.sp] <= registers[HOST.sp]:
                 return Unwound(calls, "a frame does not lie above its callee, so the stack is damaged")
             registers = caller
         return Unwound(calls, f"it has more than {limit:,} frames")
+
+
+def _is_signal_return(elf: ElfFile, offset: int) -> bool:
+    """A return address, which the caller has taken one from, or the first instruction itself."""
+    return elf.path == "[vdso]" and HOST.signal_return in elf.read_at(offset, len(HOST.signal_return) + 1)
 
 
 def _why_no_table(code: Code) -> str:
@@ -98,10 +110,13 @@ def _why_no_table(code: Code) -> str:
 
 
 def _load(thread: RawThread, address: int) -> int:
-    if address < thread.stack_start:
-        raise LookupError(address)
-    value: int = struct.unpack_from("<Q", thread.stack, min(address - thread.stack_start, len(thread.stack)))[0]
-    return value
+    at = address - thread.stack_start
+    if 0 <= at <= len(thread.stack) - 8:
+        return int.from_bytes(thread.stack[at : at + 8], "little")
+    for start, stack in getattr(thread, "other_stacks", ()):
+        if 0 <= address - start <= len(stack) - 8:
+            return int.from_bytes(stack[address - start : address - start + 8], "little")
+    raise LookupError(address)
 
 
 def _undo_wild_call(registers: Registers, thread: RawThread) -> Registers:
