@@ -4,7 +4,7 @@ import getpass
 import os
 import platform
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from glob import escape, glob
 from importlib import metadata
@@ -48,6 +48,11 @@ def versions(subjects: Iterable[Subject]) -> dict[str, str]:
         if subject.python_version:
             found.setdefault("Python", subject.python_version)
         paths.update(region.path for region in (subject.snapshot.code.regions if subject.snapshot else ()))
+    return versions_from(paths, found)
+
+
+def versions_from(paths: Collection[str], known: Mapping[str, str]) -> dict[str, str]:
+    found = dict(known)
     for path in sorted(paths):
         name = os.path.basename(path)
         if match := re.match(r"(?:lib)?python(\d\.\d+)", name):

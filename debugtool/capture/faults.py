@@ -1,6 +1,7 @@
 """What a fatal signal's details mean."""
 
 import signal
+from collections.abc import Callable
 from contextlib import suppress
 
 from debugtool.capture import procfs
@@ -37,6 +38,13 @@ def describe_sender(pid: int, sender: int) -> str:
 def explain_fault(pid: int, number: int, code: int, address: int, sender: int, sp: int, pc: int) -> str | None:
     if code <= 0:
         return None if sender == pid and number == signal.SIGABRT else describe_sender(pid, sender)
+    return explain_trap(number, code, address, sp, pc, lambda: procfs.mappings(pid))
+
+
+def explain_trap(
+    number: int, code: int, address: int, sp: int, pc: int, mappings: Callable[[], list[procfs.Mapping]]
+) -> str | None:
+    """For a signal that the kernel raised."""
     if known := _CODES.get((signal.Signals(number), code)):
         return known
     if number == signal.SIGILL:
@@ -44,10 +52,10 @@ def explain_fault(pid: int, number: int, code: int, address: int, sender: int, s
     if number not in (signal.SIGSEGV, signal.SIGBUS):
         return None
     if code == _SI_KERNEL:
-        return "invalid address that the processor does not report, as with a corrupt pointer or a misaligned vector"
+        return "wild pointer or misaligned vector access (the processor gives no address)"
     if address < _NEAR_NULL:
         return f"{'call through a ' if address == pc else ''}null pointer (address {address:#x})"
-    mapping = next((entry for entry in procfs.mappings(pid) if entry.start <= address < entry.end), None)
+    mapping = next((entry for entry in mappings() if entry.start <= address < entry.end), None)
     if abs(address - sp) < _STACK_REACH and (mapping is None or mapping.permissions.startswith("---")):
         return "stack overflow"
     if mapping is None:

@@ -101,6 +101,8 @@ class Session:
                 self._on_signal(number)
 
     def _on_signal(self, number: int) -> None:
+        if number in (*ENDING, signal.SIGHUP, signal.SIGQUIT):
+            self._supervisor.signalled_at = time.time()
         if self._visitors.has_terminal and number in (signal.SIGINT, signal.SIGQUIT, *STOPPING):
             return
         if number in STOPPING:

@@ -49,6 +49,8 @@ class Supervisor:
         self.holds = Holds(self.roster, options.locals)
         self.termination: Termination | None = None
         self.failure_listeners: list[Callable[[Member], None]] = []
+        # When dbgrun itself was last asked to end.
+        self.signalled_at = 0.0
         self._terminating = threading.Lock()
         self._unannounced: set[int] = set()
 

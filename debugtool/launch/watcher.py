@@ -28,12 +28,14 @@ CRASH_SIGNALS = (
 )
 _MOST_THREAD_EXCEPTIONS = 4
 _FINGERPRINT = 256
+_ENDING_TAKES = 60.0
 
 
 class Supervision(Protocol):
     roster: Roster
     holds: Holds
     with_locals: bool
+    signalled_at: float
 
     def on_failure(self, member: Member) -> None:
         """Called while the member is held, once everything is captured."""
@@ -219,10 +221,15 @@ class MemberWatcher:
         number = None if status is None else -status
         if number in CRASH_SIGNALS:
             return member.fault or Incident("crash", signal=number)
+        # A signal that reached dbgrun too was meant for the whole job.
+        job_is_ending = time.time() - self._supervision.signalled_at < _ENDING_TAKES
         if member.termination and member.termination.signal == number:
+            member.termination.consequence |= job_is_ending
             return member.termination
         killed = Incident(
-            "killed", signal=number, consequence=member.termination is not None or number == signal.SIGPIPE
+            "killed",
+            signal=number,
+            consequence=job_is_ending or member.termination is not None or number == signal.SIGPIPE,
         )
         before, after = member.oom_kills, oom.kill_count(member.oom_counter)
         if number in (signal.SIGKILL, None) and before is not None and after is not None:
