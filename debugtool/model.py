@@ -170,6 +170,7 @@ class Collective(Struct, omit_defaults=True):
     operation: str
     finished: bool
     sizes: list[list[int]] = []
+    # Empty for the group of all ranks.
     members: list[int] = []
 
 

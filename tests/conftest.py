@@ -1,11 +1,15 @@
 import hashlib
 import os
+import signal
 import subprocess
 import sysconfig
 
 import pybind11
 import pytest
 from harness import JOBS, Workspace
+
+# A shell ignores SIGINT in a background command, and the jobs that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
@@ -34,3 +38,9 @@ def build(request):
         return target
 
     return compile_library
+
+
+@pytest.fixture
+def native(work, build):
+    """Lets the test's job `import native`, which is tests/jobs/native.cpp."""
+    work.copy(build("native.cpp"))

@@ -19,7 +19,7 @@ JOBS = Path(__file__).parent / "jobs"
 BIN = Path(sys.executable).parent
 DBGRUN = str(BIN / "dbgrun")
 # Only ever reached by a test that fails.
-PATIENCE = 180
+PATIENCE = int(os.environ.get("DBGRUN_TEST_PATIENCE", 180))
 MPIRUN = [
     *("mpirun", "--allow-run-as-root", "--oversubscribe"),
     *("--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"),
@@ -158,3 +158,7 @@ class Workspace:
                 for process in [top, *top.children(recursive=True)]:
                     with contextlib.suppress(psutil.Error):
                         process.kill()
+
+    def ranks(self, count, source):
+        """The command for `count` plain Python ranks under a launcher that always exits 0."""
+        return ["python", self.copy("launcher.py"), str(count), self.write(source)]

@@ -18,6 +18,8 @@ _RAISED_BY_THE_INTERPRETER = {
     *("ZeroDivisionError", "AssertionError", "KeyboardInterrupt", "RecursionError", "MemoryError", "ImportError"),
 }
 _COMPILED_SOURCES = (".pyx", ".pxi", ".pxd", ".c", ".cpp")
+# dmlc puts the time and place before a message, and MXNet moves them when it hands the message to Python.
+_LOG_PREFIX = re.compile(r"^\[\d\d:\d\d:\d\d\] \S+:\d+: ")
 _TELLING_LENGTH = 8
 _JUST_BEFORE = 1.0
 
@@ -66,7 +68,7 @@ def throw_behind(exception: ExceptionFacts, throws: Sequence[ThrowFacts], ignore
     place = next(((unqualified(frame.function), frame.line) for frame in frames), None)
     is_last_here = True
     for index in _newest_first(throws):
-        throw, text = throws[index], _first_line(throws[index].message)
+        throw, text = throws[index], _LOG_PREFIX.sub("", _first_line(throws[index].message))
         here = [] if throw.remote else [event for event in throw.events if event.tid == exception.tid]
         places = {event.python for event in here if event.python}
         quoted = bool(text) and text in exception.message
@@ -83,7 +85,9 @@ def throw_behind(exception: ExceptionFacts, throws: Sequence[ThrowFacts], ignore
                 return index
         elif quoted and len(text) >= _TELLING_LENGTH:
             passed_on = exception.by_statement if throw.remote else not here and place in _places(throw)
-            if passed_on:
+            # A C API catches the exception and keeps its text, which the library's Python side then raises.
+            by_library = exception.by_statement and not any(frame.user for frame in exception.frames[:1])
+            if passed_on or (here and is_last_here and by_library):
                 return index
         is_last_here = is_last_here and not here
     return None

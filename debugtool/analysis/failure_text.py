@@ -66,7 +66,10 @@ def _throw_site(throw: Throw, reached: Frame | None) -> list[str]:
     if any(frame.kind == "python" for frame in frames) or inner is None:
         return [f"thrown{site(frames)}"]
     elsewhere = throw.rethrown is None or throw.rethrown.tid != throw.thrown.tid
-    sentence = f"thrown in {named(inner)}{' on a C++ thread' if elsewhere and throw.thrown.merge == 'exact' else ''}"
+    # A library that exports only some of its functions, as libmxnet does, still names a caller.
+    caller = telling_frame(frame for frame in frames if frame.function and frame.library == inner.library)
+    place = f"{named(inner)} under {named(caller)}" if caller and not inner.function else named(inner)
+    sentence = f"thrown in {place}{' on a C++ thread' if elsewhere and throw.thrown.merge == 'exact' else ''}"
     return [f"{sentence}, reached Python in {named(reached)}" if reached else sentence]
 
 

@@ -210,7 +210,7 @@ def _lagging(inside: list[Process]) -> list[Process]:
     return [
         process
         for process in inside
-        if process.rank in members[group]
+        if (process.rank in members[group] or not members[group])
         and any(entry.group == group and entry.sequence < sequence for entry in process.collectives)
     ]
 

@@ -24,6 +24,8 @@ def verb(processes: Sequence[Process], one: str, several: str) -> str:
 
 
 def headline(message: str) -> str:
+    if message.startswith("Traceback (most recent call last):\n"):  # MXNet puts its C++ stack before the message
+        message = "\n".join(line for line in message.splitlines()[1:] if not line.startswith(" ")) or message
     line = next((line.strip() for line in message.splitlines() if line.strip()), "")
     return line if len(line) <= _MESSAGE_LENGTH else line[: _MESSAGE_LENGTH - 3] + "..."
 

@@ -16,6 +16,7 @@ SUBPROCESS = "a child process"
 PYTHON_LOCK = "a lock"
 MUTEX = "a mutex"
 STANDARD_INPUT = "standard input"
+_MXNET_ENGINE = "MXNet's engine"
 
 
 class _Row(NamedTuple):
@@ -60,6 +61,7 @@ _FRAMEWORKS = _rows(
     ("receive", "", r"P?MPI_(M?[rR]ecv|M?[pP]robe|Sendrecv\w*|Wait\w*)|ncclRecv", "{}"),
     ("collective", "", rf"P?MPI_({_MPI_COLLECTIVES})|nccl(All\w+|Broadcast|Reduce\w*|GroupEnd)|Hccl[A-Z]\w+", "{}"),
     ("collective", "", r"ps::(Postoffice::Barrier|Customer::WaitRequest)", "{}"),
+    ("join", "", r"mxnet::engine::ThreadedEngine::WaitFor(Var|All)", _MXNET_ENGINE),
     ("device", "", r"(cu|cuda|hip)(Stream|Device|Event|Ctx)Synchronize\w*|aclrtSynchronize\w+", "{}"),
     ("queue", "torch/utils/data/dataloader.py", r"_get_data|_try_get_data", DATALOADER),
     ("join", "", r"torch::autograd::ReadyQueue::pop", "backward"),
@@ -110,6 +112,12 @@ def recognise_waits(process: Process) -> None:
         thread.wait = recognise_wait(thread, is_main=thread.tid == process.pid)
         if thread.wait and thread.wait.kind == "gil":
             thread.gil = "waits"
+    main = process.main_thread
+    if main and main.wait and main.wait.call == _MXNET_ENGINE and process.role == "rank":
+        others = (thread.wait for thread in process.threads if thread is not main)
+        # An engine with nothing to compute waits for the parameter server, and so for the other workers.
+        if all(wait and wait.kind == "idle" for wait in others):
+            main.wait = Wait("collective", "a kvstore push or pull")
 
 
 def recognise_wait(thread: Thread, *, is_main: bool) -> Wait | None:

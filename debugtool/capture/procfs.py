@@ -91,6 +91,16 @@ def initial_environment(pid: int) -> dict[str, str]:
     return {name: value for name, equals, value in pairs if name and equals}
 
 
+def output_files(pid: int) -> dict[str, int]:
+    """The regular files behind its standard output and error, each with its present size."""
+    files = {}
+    for link in (f"/proc/{pid}/fd/1", f"/proc/{pid}/fd/2"):
+        with suppress(OSError):
+            if os.path.isfile(link):
+                files[os.readlink(link)] = os.path.getsize(link)
+    return files
+
+
 def children(pid: int, tid: int | None = None) -> list[int]:
     """The children of one thread, or of all. Never raises."""
     found: list[int] = []

@@ -22,6 +22,7 @@ class Subject:
         self.started = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + self.start
         self.identity = read_identity(pid, parent)
         self.directory = working_directory(pid)
+        self.outputs = procfs.output_files(pid)
         self.activity = Activity(pid, self.started)
         self.snapshot: Snapshot | None = None
         # Its Python stacks at the last sample.

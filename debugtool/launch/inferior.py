@@ -6,11 +6,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from debugtool.capture import procfs
 from debugtool.capture.arch import HOST, Registers
 from debugtool.capture.code import CodeMap
 from debugtool.capture.gdb import Gdb, GdbError, quoted, wait_for
 from debugtool.capture.snapshot import CaptureError
-from debugtool.launch.breakpoints import Originals, Site
+from debugtool.launch.breakpoints import Originals, Site, is_gnu_runtime, library_name
 from debugtool.launch.markers import marker_file
 
 _STOP_WAIT = 2.0
@@ -156,6 +157,21 @@ class Inferior:
         ]
         code, address, sender = (int(wait_for(reply)["value"]) for reply in asked)
         return code, address % 2**64, sender
+
+    def is_at_unanswered_trap(self) -> bool:
+        """Whether a thread has stopped outside any system call, in code that gdb has breakpoints in."""
+        with suppress(OSError):
+            for tid in procfs.thread_ids(self.pid):
+                number, *words = procfs.read(self.pid, f"task/{tid}/syscall").split()
+                is_known = any(self._tids.get(thread) == tid for thread in self._stopped.copy())
+                if number == "-1" and not is_known and self._may_hold_trap(int(words[-1], 16) - 1):
+                    return True
+        return False
+
+    def _may_hold_trap(self, address: int) -> bool:
+        region = self.code.at(address)
+        is_watched = region is not None and (is_gnu_runtime(region) or library_name(region).startswith("ld-"))
+        return is_watched or any(0 <= address - marked < 16 for marked in self._marked.copy())
 
     def drop_signals(self) -> None:
         for thread in self.stop_all():

@@ -38,6 +38,7 @@ class Session:
         self._warned = False
 
     def run(self) -> Outcome:
+        self._inbox.heed_ignored()
         if skips_hook(self._job.command):
             with suppress(OSError):
                 self._supervisor.adopt(self._job.pid)

@@ -71,6 +71,11 @@ class Inbox:
         self._before = {number: signal.signal(number, lambda *_: None) for number in (*heeded, signal.SIGCHLD)}
         return self
 
+    def heed_ignored(self) -> None:
+        """Once the job has started: it may install handlers of its own for these."""
+        for number in set(_RELAYED) - set(self._before):
+            self._before[number] = signal.signal(number, lambda *_: None)
+
     def __exit__(self, *_: object) -> None:
         for number, handler in self._before.items():
             signal.signal(number, handler)

@@ -58,6 +58,7 @@ class Tracer:
         self._budget = None if every_throw else TimeBudget(burst=0.15, share=0.05)
         self._resting = False
         self._closing = False
+        self._warned_of_trap = False
         self._attaching = threading.Lock()
         self.gdb = Gdb("trace.gdb", "--readnever", on_event=self._on_event, on_exit=self._on_gdb_exit)
         self.gdb.send("-gdb-set mi-async on")
@@ -116,7 +117,15 @@ class Tracer:
     def abandon(self) -> None:
         """For a gdb that no longer answers."""
         self._restore_code()
-        self.gdb.kill()
+        trapped = [inferior.pid for inferior, _ in list(self._watched.values()) if inferior.is_at_unanswered_trap()]
+        if not trapped:
+            self.gdb.kill()
+        elif not self._warned_of_trap:
+            self._warned_of_trap = True
+            self._warn(
+                f"gdb (pid {self.gdb.process.pid}) is frozen while pid {trapped[0]} is at one of its breakpoints. "
+                "Killing gdb would end that process with SIGTRAP, so both are left waiting."
+            )
 
     def _forget(self, inferior: Inferior) -> Watcher | None:
         inferior.mark_gone()

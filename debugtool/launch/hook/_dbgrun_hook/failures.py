@@ -63,7 +63,17 @@ def _is_interactive() -> bool:
     return hasattr(sys, "ps1") or bool(sys.flags.inspect)
 
 
+def _program_runs_on(frame: Any) -> bool:
+    """Native code prints an exception with PyErr_Print and carries on, as numpy's import_array does."""
+    while frame and frame.f_back:
+        frame = frame.f_back
+    return bool(frame) and frame.f_code.co_name in ("<module>", "_run_module_as_main", "_bootstrap")
+
+
 def _on_uncaught(caller: Any, kind: object, error: BaseException, traceback: object) -> None:
+    global _last_reported
+    if _program_runs_on(caller) and getattr(sys, "last_value", None) is error:
+        _last_reported = id(error)
     # Programs also call sys.excepthook themselves, just to print. The interpreter sets last_value first.
     if getattr(sys, "last_value", None) is error and id(error) != _last_reported and not _is_interactive():
         report("exception", error)

@@ -37,7 +37,7 @@ def _collectives() -> list[dict[str, object]]:
                 }
     world = sys.modules["torch.distributed.distributed_c10d"]._world
     for process_group, ranks in list(world.pg_group_ranks.items()):
-        if process_group.group_name in chosen:
+        if process_group.group_name in chosen and process_group is not world.default_pg:
             chosen[process_group.group_name]["members"] = sorted(ranks)
     return list(chosen.values())
 

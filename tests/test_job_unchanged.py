@@ -1,0 +1,144 @@
+"""A job behaves under dbgrun as it does without."""
+
+import os
+import signal
+
+import pexpect
+import psutil
+import pytest
+from harness import DBGRUN, PATIENCE, read_until, wait_until
+
+
+def same_as_plain(work, *command, **options):
+    plain, traced = work.run(*command, **options), work.run(DBGRUN, *command, **options)
+    assert (traced.status, traced.stdout) == (plain.status, plain.stdout)
+    assert traced.stderr.partition("dbgrun: ")[0] == plain.stderr
+    return traced
+
+
+def terminal(work, *words):
+    return pexpect.spawn(
+        words[0], list(words[1:]), cwd=work.folder, env=work.environment, timeout=PATIENCE, encoding="utf-8"
+    )
+
+
+def test_healthy_job_sees_the_same_world_and_leaves_nothing(work):
+    job = work.write("""
+        import os, resource, signal, sys
+        print(sys.argv, sys.stdin.read(), sys.path, sorted(os.listdir("/proc/self/fd")), os.getpgrp())
+        print(sorted(set(os.environ) - {"PYTHONPATH", "DBGRUN_SOCKET"}), resource.getrlimit(resource.RLIMIT_NOFILE))
+        print([line for line in open("/proc/self/status") if line.startswith(("SigBlk", "SigIgn", "SigCgt"))])
+        print(sys.excepthook is sys.__excepthook__, sys.exit, "json" in sys.modules)
+    """)
+    with open(os.devnull) as inherited:
+        arguments = ["--out", "a b", "", "--", "$HOME", "\udcff"]
+        result = same_as_plain(work, "nohup", "python", job, *arguments, stdin=b"typed", pass_fds=[inherited.fileno()])
+    assert result.stderr == "" and os.listdir(work.folder) == [job]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "raise ValueError('no')",
+        "import sys; sys.exit('message')",
+        "exit(5)",
+        "import os; os._exit(6)",
+        "import sys; sys.exit(1, 2)",
+        "import threading; threading.Thread(target=lambda: 1 / 0).start()",
+        "import multiprocessing as m; p = m.Process(target=lambda: 1 / 0); p.start(); p.join(); print(p.exitcode)",
+        "import os, signal; os.kill(os.getpid(), signal.SIGTERM)",
+        "import os, signal; os.kill(os.getpid(), signal.SIGTRAP)",
+        "import os; os.execvp('sh', ['sh', '-c', 'exit 9'])",
+    ],
+)
+def test_output_and_status_of_a_failure_are_unchanged(work, source):
+    same_as_plain(work, "python", "-c", source)
+
+
+def test_existing_sitecustomize_still_runs(work):
+    (work.folder / "site").mkdir()
+    work.write("import sys; sys.mark = 'customized'", "site/sitecustomize.py")
+    source = "import sys; print(sys.mark, sys.modules['sitecustomize'].__file__)"
+    result = same_as_plain(work, "python", "-c", source, env={"PYTHONPATH": str(work.folder / "site")})
+    assert "customized" in result.stdout
+
+
+def test_terminal_and_pdb_work(work):
+    session = terminal(
+        work, DBGRUN, "python", "-c", "import os; print('tty', os.isatty(0), os.isatty(1)); breakpoint(); x = 1"
+    )
+    session.expect("tty True True")
+    session.expect_exact("(Pdb)")
+    session.sendline("p 6 * 7")
+    session.expect("42")
+    session.sendline("c")
+    session.expect(pexpect.EOF)
+    assert session.wait() == 0
+
+
+COUNT_SIGNALS = """
+    import signal, sys
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, lambda number, frame: print("got", number))
+    signal.signal(signal.SIGUSR2, lambda *_: sys.exit(0))
+    print("ready")
+    while True:
+        sys.stdin.readline()
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_signal_reaches_the_job_exactly_once(work, send, number):
+    process = work.start(DBGRUN, "python", work.write(COUNT_SIGNALS), start_new_session=True)
+    read_until(process.stdout, "ready")
+    send(process.pid, number)
+    read_until(process.stdout, f"got {number:d}")
+    process.send_signal(signal.SIGUSR2)
+    assert process.wait(PATIENCE) == 0
+    assert (process.stdout.read(), process.stderr.read()) == (b"", b"")
+
+
+def test_ctrl_z_stops_the_job_and_fg_resumes_it_under_trace(work, native):
+    job = work.write("""
+        import os, native, time
+        print("pid", os.getpid(), "ready")
+        input()
+        while "TracerPid:\\t0" in open("/proc/self/status").read():
+            time.sleep(0.01)
+        native.look_up(5)
+    """)
+    shell = terminal(work, "bash", "--norc", "-i")
+    work.adopt(shell.pid)
+    shell.sendline(f"dbgrun python {job}")
+    shell.expect(r"pid (\d+) ready")
+    rank = psutil.Process(int(shell.match[1]))
+    shell.sendcontrol("z")
+    shell.expect("Stopped")
+    assert rank.status() == psutil.STATUS_STOPPED
+    shell.sendline("fg")
+    wait_until(lambda: rank.status() != psutil.STATUS_STOPPED)
+    shell.sendline("")
+    shell.expect("thrown in sample::look_up")
+
+
+def test_sigstop_stops_a_traced_process_and_its_parent_sees_it(work):
+    job = work.write("""
+        import os, signal, subprocess, sys
+        child = subprocess.Popen([sys.executable, "-c", "print(flush=True); input()"], stdin=-1, stdout=-1)
+        child.stdout.readline()
+        child.send_signal(signal.SIGSTOP)
+        print(os.WSTOPSIG(os.waitpid(child.pid, os.WUNTRACED)[1]))
+        child.send_signal(signal.SIGCONT)
+        child.communicate(b"\\n")
+        print(child.returncode)
+    """)
+    assert same_as_plain(work, "python", job).stdout == "19\n0\n"
+
+
+def test_sanitized_program_is_left_untraced(work):
+    runtime = work.run("g++", "-print-file-name=libasan.so").stdout.strip()
+    source = "print(open('/proc/self/status').read()); raise KeyError"
+    result = work.dbgrun("env", f"LD_PRELOAD={runtime}", "ASAN_OPTIONS=detect_leaks=0", "python", "-c", source)
+    assert "TracerPid:\t0\n" in result.stdout
+    assert "sanitizer" in result.report["processes"][0]["notes"][0]
