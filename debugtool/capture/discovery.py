@@ -7,16 +7,10 @@ from contextlib import suppress
 
 import psutil
 
-from debugtool.analysis.ranks import Placement, place, program_of
+from debugtool.analysis.ranks import Placement, place
 from debugtool.capture import procfs
-from debugtool.capture.identity import is_python
+from debugtool.capture.identity import is_dbgrun, is_python
 from debugtool.capture.subject import Subject
-
-
-def _is_dbgrun(pid: int) -> bool:
-    with suppress(OSError):
-        return program_of(procfs.command(pid)) in ("dbgrun", "debugtool")
-    return False
 
 
 def _looks_like_python(pid: int) -> bool:
@@ -40,7 +34,7 @@ def own_python_processes(pattern: re.Pattern[str] | None = None) -> list[int]:
         uids, command = process.info["uids"], " ".join(process.info["cmdline"] or ())
         is_own = uids is not None and os.geteuid() in (0, uids.real)
         is_wanted = is_own and process.pid not in callers and (pattern is None or pattern.search(command))
-        if is_wanted and is_python(process.pid) and not _is_dbgrun(process.pid):
+        if is_wanted and is_python(process.pid) and not is_dbgrun(process.pid):
             found.append(process.pid)
     return found
 
@@ -48,7 +42,7 @@ def own_python_processes(pattern: re.Pattern[str] | None = None) -> list[int]:
 def python_processes_under(pids: Iterable[int]) -> list[int]:
     """The named processes and their descendants, parents first."""
     named = list(pids)
-    family = (pid for pid in procfs.with_descendants(named) if pid != os.getpid() and not _is_dbgrun(pid))
+    family = (pid for pid in procfs.with_descendants(named) if pid != os.getpid() and not is_dbgrun(pid))
     return [pid for pid in family if _looks_like_python(pid) or (pid in named and _embeds_python(pid))]
 
 
@@ -69,8 +63,8 @@ class Survey:
     def _subject(self, pid: int) -> Subject:
         if pid not in self._known:
             # A Python program that merely started the whole job, such as an editor, is no part of it.
-            parent = next((other for other in procfs.ancestors(pid) if is_python(other) or _is_dbgrun(other)), None)
-            if parent is not None and (_is_dbgrun(parent) or parent in (os.getpid(), *procfs.ancestors(os.getpid()))):
+            parent = next((other for other in procfs.ancestors(pid) if is_python(other) or is_dbgrun(other)), None)
+            if parent is not None and (is_dbgrun(parent) or parent in (os.getpid(), *procfs.ancestors(os.getpid()))):
                 parent = None
             with suppress(OSError):
                 if parent is not None:

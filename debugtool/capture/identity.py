@@ -4,7 +4,7 @@ import os
 import re
 from contextlib import suppress
 
-from debugtool.analysis.ranks import VARIABLES, Identity
+from debugtool.analysis.ranks import VARIABLES, Identity, program_of
 from debugtool.capture import procfs
 from debugtool.capture.code import CodeMap
 
@@ -15,6 +15,12 @@ _MOST_VARIABLES = 4096
 def is_python(pid: int) -> bool:
     with suppress(OSError):
         return bool(_PYTHON.fullmatch(os.path.basename(os.readlink(f"/proc/{pid}/exe"))))
+    return False
+
+
+def is_dbgrun(pid: int) -> bool:
+    with suppress(OSError):
+        return program_of(procfs.command(pid)) in ("dbgrun", "debugtool")
     return False
 
 

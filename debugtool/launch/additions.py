@@ -3,6 +3,8 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from debugtool.launch.channel import Connection, Message
+    from debugtool.launch.member import Member
     from debugtool.launch.supervisor import Supervisor
     from debugtool.model import Run
 
@@ -14,6 +16,9 @@ class Addition:
 
     def start(self, supervisor: "Supervisor") -> None:
         """The command has just started."""
+
+    def on_message(self, member: "Member", connection: "Connection", message: "Message") -> None:
+        """An event from the hook that the supervisor does not know. The process waits until this returns."""
 
     def tick(self) -> None:
         """Called a few times a second, on the thread that watches the job."""

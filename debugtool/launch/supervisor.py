@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from debugtool.analysis.ranks import claim_in
 from debugtool.capture import procfs
-from debugtool.capture.identity import is_python, read_identity
+from debugtool.capture.identity import is_dbgrun, is_python, read_identity
 from debugtool.launch.additions import Addition
 from debugtool.launch.channel import ADDRESS_VARIABLE, Connection, Message
 from debugtool.launch.holds import Holds
@@ -89,6 +89,8 @@ class Supervisor:
         self.holds.capture_all()
 
     def on_message(self, connection: Connection, message: Message) -> None:
+        if is_dbgrun(connection.pid):
+            return  # a dbgrun inside this one reports for itself, and only passes on its job's end
         event = message["event"]
         member = self.roster.get(connection.pid)
         if member and not member.is_running:
@@ -115,6 +117,9 @@ class Supervisor:
             member.announced_status = member.announced_status or 0
             if member.refresh_identity():
                 self.roster.place()
+        else:
+            for addition in self.additions:
+                addition.on_message(member, connection, message)
 
     def _welcome(self, member: Member | None, pid: int, message: Message) -> None:
         if member is None:
@@ -165,7 +170,7 @@ class Supervisor:
 
     def _will_not_announce(self, pid: int) -> bool:
         environment = procfs.initial_environment(pid)
-        if environment.get(ADDRESS_VARIABLE, self._address) != self._address:
+        if environment.get(ADDRESS_VARIABLE, self._address) != self._address or is_dbgrun(pid):
             return False  # it belongs to a dbgrun inside this one
         stat = procfs.stat(pid)
         hooked = HOOK_FOLDER in environment.get("PYTHONPATH", "") and ADDRESS_VARIABLE in environment

@@ -5,7 +5,7 @@ import queue
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Protocol
@@ -290,6 +290,26 @@ class Tracer:
         if lost and not self._closing:
             self._warn("gdb ended; the job goes on, but its throws and crashes can no longer be located")
         self._work.put(None)
+        _undo_tracer_stops([inferior for inferior, _ in lost])
+
+
+def _undo_tracer_stops(inferiors: list[Inferior]) -> None:
+    """A new thread or child starts with a SIGSTOP for its tracer to swallow. With gdb gone, that takes effect."""
+    tracees = [inferior.pid for inferior in inferiors if not set(inferior.held_signals.values()) & set(_JOB_CONTROL)]
+    for delay in (0.01, 0.1, 0.5) if tracees else ():
+        time.sleep(delay)
+        for pid in [*tracees, *(child for pid in tracees for child in _fresh_children(pid))]:
+            with suppress(OSError):
+                if procfs.stat(pid).state == "T":
+                    os.kill(pid, signal.SIGCONT)
+
+
+def _fresh_children(pid: int) -> Iterator[int]:
+    """Forked, and never yet given a moment to run."""
+    for child in procfs.children(pid):
+        with suppress(OSError):
+            if (stat := procfs.stat(child)).forked and stat.cpu == 0:
+                yield child
 
 
 def _signal_number(name: str) -> int:
