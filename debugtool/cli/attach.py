@@ -40,6 +40,14 @@ def progress_line() -> Iterator[Progress]:
 @click.option(
     "--interval", type=options.Seconds(), default=INTERVAL, show_default=True, help="Seconds between samples."
 )
+@click.option("--hosts", "--hostfile", metavar="HOSTS", help="Through ssh, on 'node[01-64]' or the hosts in a file.")
+@click.option("--slurm", metavar="JOBID", help="Through srun, on every node of this Slurm job.")
+@click.option(
+    "--host-timeout", type=options.Seconds(), help="Give up on a host after this long. Default: 60, plus the sampling."
+)
+@click.option("--ssh", metavar="COMMAND", help="The ssh command for --hosts, such as 'ssh -p 2222 -l ci'.")
+@click.option("--remote-dbgrun", metavar="PATH", help="dbgrun on the hosts. Default: the path it has here, then PATH.")
+@click.option("--answer", hidden=True, help="Capture for the dbgrun on another host that sent this request.")
 @options.out
 @options.python_locals
 @options.all_frames
@@ -51,6 +59,12 @@ def command(
     ranks: frozenset[int] | None,
     samples: int,
     interval: float,
+    hosts: str | None,
+    slurm: str | None,
+    host_timeout: float | None,
+    ssh: str | None,
+    remote_dbgrun: str | None,
+    answer: str | None,
     out: Path | None,
     locals: bool,
     all_frames: bool,
@@ -63,16 +77,36 @@ def command(
     \b
       dbgrun attach 4242
       dbgrun attach --match train.py --rank 0,3-5
+      dbgrun attach --hosts 'node[01-64]' --match train.py
+      dbgrun attach --slurm 1234
     """
-    if not pids and match is None:
+    if answer is not None:
+        from debugtool.cluster import request
+
+        sys.stdout.buffer.write(b"\n%s\n" % request.answer(answer))
+        return
+    is_remote = hosts is not None or slurm is not None
+    if not is_remote and (host_timeout is not None or ssh or remote_dbgrun):
+        raise click.UsageError("--host-timeout, --ssh and --remote-dbgrun go with --hosts or --slurm.")
+    if not (pids or is_remote) and match is None:
         from debugtool.cli.ps import list_jobs
 
         list_jobs()
         return
     check_folder(out)
-    chosen = [*pids, *(selection.matching(match) if match is not None else ())]
-    with progress_line() as progress:
-        run = attach(chosen, ranks=ranks, samples=samples, interval=interval, with_locals=locals, progress=progress)
+    if is_remote:
+        from debugtool.cli.attach_remote import attach_remote
+        from debugtool.cluster.request import Request
+
+        if pids:
+            raise click.UsageError(f"pid {pids[0]} means nothing on other hosts. Choose processes with --match.")
+        wanted = Request(match, ranks, samples, interval, locals)
+        with progress_line() as progress:
+            run = attach_remote(wanted, hosts, slurm, host_timeout, ssh, remote_dbgrun, progress)
+    else:
+        chosen = [*pids, *(selection.matching(match) if match is not None else ())]
+        with progress_line() as progress:
+            run = attach(chosen, ranks=ranks, samples=samples, interval=interval, with_locals=locals, progress=progress)
     findings = Findings(out, all_frames=all_frames, redact=redact)
     path = findings.save(run)
     print_report(run, sys.stdout, all_frames=all_frames, brief=True)

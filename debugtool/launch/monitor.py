@@ -19,6 +19,7 @@ _TICK = 0.25
 # A scheduler follows SIGTERM with SIGKILL, which dbgrun does not survive.
 _SAVE_AFTER_SIGNAL = 3.0
 _SAMPLES_BEFORE_LIMIT = 3.0
+MOVING_AGAIN = "the job is moving again, so the report of a hang is withdrawn"
 
 
 class Monitor:
@@ -36,10 +37,9 @@ class Monitor:
         # Set when the job is to be ended, with the run that says why.
         self.verdict_to_end: Run | None = None
         self.paused = threading.Event()
-        self._threads = [
-            threading.Thread(target=self._repeat, args=step, daemon=True)
-            for step in ((self._census, 0.05), (self._watch, _TICK))
-        ]
+        self._threads: list[threading.Thread] = []
+        self._add_thread(self._census, 0.05, _TICK)
+        self._add_thread(self._watch, _TICK, _TICK)
 
     @property
     def findings(self) -> "Findings":
@@ -62,9 +62,12 @@ class Monitor:
         if self._findings:
             self._findings.withdraw()
 
-    def _repeat(self, step: Callable[[], None], interval: float) -> None:
+    def _add_thread(self, step: Callable[[], None], at_first: float, later: float) -> None:
+        self._threads.append(threading.Thread(target=self._repeat, args=(step, at_first, later), daemon=True))
+
+    def _repeat(self, step: Callable[[], None], at_first: float, later: float) -> None:
         warned = False
-        while not self._stopping.wait(interval if time.monotonic() - self._started < 10 else _TICK):
+        while not self._stopping.wait(at_first if time.monotonic() - self._started < 10 else later):
             try:
                 step()
             except Exception as error:
@@ -95,21 +98,33 @@ class Monitor:
             and self._supervisor.principals
         ):
             self.hang = None
-            self.withdraw()
-            say("the job is moving again, so the report of a hang is withdrawn")
-        if not self.hang and 0 < self._options.hang_after <= time.monotonic() - self._supervisor.still_since():
+            self._on_moving_again()
+        if self.verdict_to_end or self.hang:
+            return
+        if 0 < self._options.hang_after <= time.monotonic() - self._supervisor.still_since():
             self._check_for_hang()
 
+    def _on_moving_again(self) -> None:
+        self.withdraw()
+        say(MOVING_AGAIN)
+
+    @property
+    def _time_left(self) -> float:
+        return (self._options.timeout or float("inf")) - (time.monotonic() - self._started)
+
     def _check_time_limit(self) -> None:
-        left = (self._options.timeout or float("inf")) - (time.monotonic() - self._started)
+        left = self._time_left
         if left < _SAMPLES_BEFORE_LIMIT:
             for member in self._supervisor.roster.live:
                 if left <= 0 or time.monotonic() - member.activity.sampled_at > 0.7:
                     self._sampler.sample(member)
         if left <= 0:
-            from debugtool.launch.watchdog import look_closely
+            self._on_time_limit()
 
-            self.verdict_to_end = look_closely(self._supervisor, "timeout", self._supervisor.still_since())
+    def _on_time_limit(self) -> None:
+        from debugtool.launch.watchdog import look_closely
+
+        self.verdict_to_end = look_closely(self._supervisor, "timeout", self._supervisor.still_since())
 
     def _save_after_termination(self) -> None:
         termination = self._supervisor.termination

@@ -1,0 +1,61 @@
+"""`dbgrun attach --hosts` and `--slurm`."""
+
+import re
+import sys
+import time
+
+import click
+
+from debugtool.attach import Progress
+from debugtool.cluster.hosts import hosts_from
+from debugtool.cluster.remote import attach_hosts
+from debugtool.cluster.request import Request
+from debugtool.cluster.slurm import find_job
+from debugtool.messages import say
+from debugtool.model import Run
+
+_HOST_TIMEOUT = 60.0
+_LOG_INTERVAL = 5.0
+
+
+def attach_remote(
+    request: Request,
+    hosts: str | None,
+    slurm: str | None,
+    timeout: float | None,
+    ssh: str | None,
+    program: str | None,
+    progress: Progress,
+) -> Run:
+    if hosts is not None and slurm is not None:
+        raise click.UsageError("give --hosts or --slurm, not both.")
+    if hosts is not None and request.match is None:
+        raise click.UsageError("--hosts needs --match to find the job there, such as --match train.py.")
+    if timeout == 0:
+        raise click.BadParameter("0 seconds is too short for any host.", param_hint="--host-timeout")
+    try:
+        re.compile(request.match or "")
+    except re.error as error:
+        message = f"{request.match!r} is not a regular expression: {error}."
+        raise click.BadParameter(message, param_hint="--match") from error
+    return attach_hosts(
+        find_job(slurm or "") if hosts is None else hosts_from(hosts),
+        request,
+        timeout=timeout or _HOST_TIMEOUT + (request.samples - 1) * request.interval,
+        ssh=ssh,
+        program=program,
+        progress=progress if sys.stderr.isatty() else _log_lines(),
+    )
+
+
+def _log_lines() -> Progress:
+    """A wait for a slow host is long enough that a log should explain it too."""
+    said = -_LOG_INTERVAL
+
+    def log(step: str) -> None:
+        nonlocal said
+        if time.monotonic() - said >= _LOG_INTERVAL:
+            said = time.monotonic()
+            say(step)
+
+    return log

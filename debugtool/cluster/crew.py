@@ -1,0 +1,150 @@
+"""A dbgrun that is one task of many: its failures are everybody's, and the job ends with one report."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from debugtool.analysis.consequences import echo_of
+from debugtool.cluster.reporting import JobReport, Part
+from debugtool.cluster.rounds import Call, Rounds
+from debugtool.cluster.seating import Place
+from debugtool.errors import DbgrunError
+from debugtool.launch.additions import Addition
+from debugtool.launch.member import Member
+from debugtool.launch.options import Options
+from debugtool.launch.outcome import TIMED_OUT, Outcome, is_finding
+from debugtool.messages import say
+
+if TYPE_CHECKING:
+    from debugtool.launch.supervisor import Supervisor
+    from debugtool.model import Run
+
+# A task that takes longer than this to store its part is left out. The failing rank is held meanwhile.
+ANSWER_WAIT = 15.0
+REPORT_WAIT = 60.0
+# Failures this close together are one event.
+_EPISODE = 30.0
+# After a task has failed, the others get this long to follow, since their errors belong in the report.
+_SETTLE = 2.0
+# Tasks start within this many seconds of each other, if they share the folder at all.
+_JOIN_WAIT = 5.0
+_TOUCH_INTERVAL = 2.0
+
+
+class Crew(Addition):
+    def __init__(self, place: Place, options: Options) -> None:
+        self.place, self._board = place, place.board
+        self.rounds, self.part, self.report = Rounds(place), Part(place), JobReport(place, options)
+        self._started = self._touched = time.monotonic()
+        self._awaits_tasks = place.task.id_recurs
+        self._mourned: set[int] = set()
+        self._finding: Run | None = None
+
+    def start(self, supervisor: "Supervisor") -> None:
+        self._supervisor = supervisor
+        supervisor.failure_listeners.insert(0, self._on_failure)
+
+    def has_news(self) -> bool:
+        """That this task's ranks have finished is news to a task whose ranks wait for them."""
+        return True
+
+    def tick(self) -> None:
+        if self._awaits_tasks and time.monotonic() - self._touched > _TOUCH_INTERVAL:
+            self._touched, self._awaits_tasks = time.monotonic(), not self.report.has_every_task
+            self._board.touch()
+        for member in self._supervisor.roster.everyone:
+            incident = member.incident
+            was_killed = incident and incident.kind == "killed" and not incident.consequence
+            if was_killed and member.placement.role == "rank" and member.pid not in self._mourned:
+                self._mourned.add(member.pid)
+                self.rounds.call("failure", unless_within=_EPISODE)
+
+    def amend(self, run: "Run") -> None:
+        # A task says whether its own ranks are blocked. What the others do is asked of them.
+        for process in run.processes:
+            process.spans_hosts = False
+        termination, failure = self._supervisor.termination, self.rounds.latest("failure", 2 * _EPISODE)
+        if run.trigger == "signal" and termination and failure:
+            signalled = time.monotonic() - (time.time() - termination.time)
+            if self.rounds.seen_at(failure) < signalled:  # the launcher is only clearing up
+                run.trigger, run.signal, run.stalled = "exit", None, None
+        if self.rounds.latest("end"):
+            self.part.keep()
+
+    def capture(self) -> None:
+        from debugtool.launch.assemble import assemble
+
+        self._supervisor.holds.capture_all()
+        self.part.save(assemble(self._supervisor, "failure"))
+
+    def _on_failure(self, member: Member) -> None:
+        """The member waits here, so its peers on other hosts are captured before they notice anything."""
+        if member.incident is None or not member.is_essential or member.incident.consequence:
+            return
+        echo = echo_of([(entry["type"], entry["message"]) for entry in member.incident.exceptions])
+        if echo in ("child", "interrupt"):
+            return
+        self._guarded(lambda: self._hold(is_cause=echo is None))
+
+    def _hold(self, is_cause: bool) -> None:
+        call, is_own = self.rounds.call("failure", unless_within=_EPISODE)
+        if not is_own:
+            self.capture()  # this task may have answered before it failed
+        self.rounds.gather(call, ANSWER_WAIT, self._supervisor.holds.impatient.is_set)
+        if not self.place.task.ends_abruptly:
+            return
+        if is_cause:
+            self.rounds.once(f"held.{call}", self._publish_finding, ANSWER_WAIT)
+        else:
+            self.rounds.await_work(f"held.{call}", ANSWER_WAIT)
+
+    def _publish_finding(self) -> None:
+        if is_finding(run := self.report.merge()):
+            self._finding = run
+            self.report.publish(run)
+
+    def conclude(self, outcome: Outcome) -> Outcome:
+        """The command has ended. A launcher kills every task once one has failed, so that one leaves last."""
+        was_ended = self.rounds.latest("end") is not None
+        failed = outcome.status != 0 or (outcome.run is not None and is_finding(outcome.run))
+        with suppress(KeyboardInterrupt):
+            self._guarded(lambda: self._leave(failed and not was_ended))
+        return Outcome(TIMED_OUT if was_ended else outcome.status, self._finding or (outcome.run if failed else None))
+
+    def _leave(self, failed: bool) -> None:
+        self._board.write("done", self.place.number)
+        if failed:
+            call, _ = self.rounds.call("failure", unless_within=_EPISODE)
+            self.rounds.once(f"exit.{call}", lambda: self._report_exit(call), REPORT_WAIT)
+        elif not self.rounds.running():
+            self._await_late_tasks()
+        self._close_if_last()
+        if self.rounds.has_seat:
+            self._board.write("left", self.place.number)
+
+    def _await_late_tasks(self) -> None:
+        self.rounds.wait(lambda: self.report.has_every_task, self._started + _JOIN_WAIT - time.monotonic())
+
+    def _report_exit(self, call: Call) -> None:
+        self._await_late_tasks()
+        self.rounds.gather(call, ANSWER_WAIT)
+        # Tasks that were sent a signal too are on their way, and have little time before the next signal.
+        if not self.rounds.wait(lambda: not self.rounds.running() - self.rounds.silent, _SETTLE) or self.rounds.silent:
+            self._publish_finding()
+        self._close_if_last()
+
+    def _close_if_last(self) -> None:
+        if self.rounds.has_seat and not self.rounds.running():
+            self.rounds.once(f"last.{len(self._board.tasks('done'))}", self._close, REPORT_WAIT)
+
+    def _close(self) -> None:
+        self._finding = self.report.close()
+
+    def _guarded(self, work: Callable[[], None]) -> None:
+        """Trouble with the folder never changes how the job ends."""
+        try:
+            work()
+        except (OSError, DbgrunError) as error:
+            if self.rounds.has_seat:
+                say(f"warning: the report of the whole job could not be made in {self._board.folder}: {error}")

@@ -1,0 +1,138 @@
+"""Launchers that start ranks where a dbgrun in front of them cannot follow."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from debugtool.capture import procfs
+from debugtool.cluster.task import option_value
+from debugtool.errors import CANNOT_START, DbgrunError
+from debugtool.launch.additions import Addition
+from debugtool.messages import say
+
+if TYPE_CHECKING:
+    from debugtool.launch.supervisor import Supervisor
+    from debugtool.model import Run
+
+
+class _Launcher(NamedTuple):
+    host_options: tuple[str, ...] = ()
+    file_options: tuple[str, ...] = ()
+    file_variables: tuple[str, ...] = ()
+    # It hands every task to a daemon, even on this host.
+    never_local: bool = False
+    # With no hosts named, it uses those of the scheduler's allocation.
+    fills_allocation: bool = False
+    # It runs any command, so dbgrun can go in front of the program.
+    takes_commands: bool = True
+
+
+_MPI = _Launcher(
+    ("-H", "-host", "--host", "-hosts", "--hosts"),
+    ("-f", "-hostfile", "--hostfile", "-machinefile", "--machinefile", "--default-hostfile"),
+    ("HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE", "OMPI_MCA_orte_default_hostfile"),
+    fills_allocation=True,
+)
+_LAUNCHERS = {
+    **dict.fromkeys(("srun", "jsrun", "aprun"), _Launcher(never_local=True)),
+    **dict.fromkeys(("mpirun", "mpiexec", "orterun", "prterun"), _MPI),
+    "horovodrun": _Launcher(("-H", "--hosts"), ("-hostfile", "--hostfile")),
+    "deepspeed": _Launcher((), ("-H", "--hostfile"), takes_commands=False),
+}
+
+
+def _launcher_name(word: str) -> str:
+    """Debian has `mpirun.mpich` and the like."""
+    return os.path.basename(word).partition(".")[0] if not word.endswith((".py", ".sh")) else ""
+
+
+def check_reach(command: list[str]) -> None:
+    if problem := out_of_reach(command, os.environ):
+        raise DbgrunError(problem, CANNOT_START)
+
+
+class ReachWatch(Addition):
+    """A script can start such a launcher too, and then it is too late to refuse."""
+
+    def __init__(self) -> None:
+        self._problem: str | None = None
+        self._checked: set[int] = set()
+
+    def start(self, supervisor: "Supervisor") -> None:
+        self._job = supervisor.job
+
+    def tick(self) -> None:
+        pids = [] if self._problem else self._job.processes()
+        self._checked.intersection_update(pids)
+        for pid in pids:
+            with suppress(OSError):
+                if pid not in self._checked and _launcher_name(procfs.stat(pid).name) in _LAUNCHERS:
+                    self._checked.add(pid)
+                    self._check(procfs.command(pid), procfs.initial_environment(pid))
+
+    def _check(self, command: list[str], env: Mapping[str, str]) -> None:
+        is_covered = any(os.path.basename(word) == "dbgrun" for word in command)
+        if not (self._problem or is_covered) and (problem := out_of_reach(command, env)):
+            self._problem = problem
+            say(f"warning: {problem}")
+
+    def amend(self, run: "Run") -> None:
+        if self._problem:
+            run.notes.append(self._problem.partition("\n")[0])
+
+
+def out_of_reach(command: list[str], env: Mapping[str, str]) -> str | None:
+    """What to tell the user, if this command starts ranks that dbgrun would not see."""
+    name = _launcher_name(command[0])
+    launcher = _LAUNCHERS.get(name)
+    if launcher is None:
+        return None
+    start = next((at for at, word in enumerate(command) if at and _starts_program(word)), len(command))
+    if launcher.never_local:
+        where = "through the scheduler's daemons"
+    elif others := _other_hosts(launcher, command[:start], env):
+        where = f"on {others}"
+    else:
+        return None
+    problem = f"{name} starts its ranks {where}, where a dbgrun in front of it cannot see them."
+    if not launcher.takes_commands:
+        return f"{problem}\nStart the job without dbgrun, and use `dbgrun attach --hosts HOSTFILE --match SCRIPT`."
+    program = [word for word in command[start:] if os.path.basename(word) != "dbgrun"]
+    form = shlex.join([*command[:start], "dbgrun", *program]) if program else f"{name} OPTIONS dbgrun PROGRAM"
+    return f"{problem}\nPut dbgrun, with its options, after {name}, so that each task has one:\n  {form}"
+
+
+def _starts_program(word: str) -> bool:
+    name = os.path.basename(word)
+    is_known = name.startswith(("python", "torchrun", "pytest")) or name in ("dbgrun", "bash", "sh", "accelerate")
+    return "=" not in word and (is_known or name.endswith((".py", ".sh")))
+
+
+def _other_hosts(launcher: _Launcher, words: list[str], env: Mapping[str, str]) -> str | None:
+    from debugtool.cluster.hosts import parse_hosts, read_hostfile
+
+    lists = [value for at in range(len(words)) if (value := option_value(words[at : at + 2], *launcher.host_options))]
+    file = option_value(words, *launcher.file_options) or next(filter(None, map(env.get, launcher.file_variables)), "")
+    hosts: list[str] = []
+    # What cannot be read is for the launcher to complain about.
+    with suppress(DbgrunError):
+        if lists or file:
+            hosts = parse_hosts(",".join(lists)) if lists else read_hostfile(file)
+        elif launcher.fills_allocation and env.get("SLURM_JOB_NODELIST") and env.get("SLURM_JOB_NUM_NODES") != "1":
+            hosts = parse_hosts(env["SLURM_JOB_NODELIST"])
+        elif launcher.fills_allocation and (file := env.get("PBS_NODEFILE") or env.get("LSB_DJOB_HOSTFILE", "")):
+            hosts = read_hostfile(file)
+    others = [host for host in hosts if not _is_this_host(host)]
+    return f"{others[0]}{' and other hosts' if others[1:] else ''}" if others else None
+
+
+def _is_this_host(name: str) -> bool:
+    import psutil
+
+    name = name.rpartition("@")[2].lower()
+    if name.partition(".")[0] in ("localhost", "127", os.uname().nodename.lower().partition(".")[0]):
+        return True
+    is_address = name.replace(".", "").isdecimal() or ":" in name
+    return is_address and any(entry.address == name for card in psutil.net_if_addrs().values() for entry in card)

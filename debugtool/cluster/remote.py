@@ -1,0 +1,147 @@
+"""Capturing on many hosts at once, through ssh or srun."""
+
+import os
+import resource
+import shlex
+import shutil
+import sys
+import time
+from typing import Any
+
+from ClusterShell.Event import EventHandler  # type: ignore[import-untyped]
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet  # type: ignore[import-untyped]
+from ClusterShell.Task import task_self  # type: ignore[import-untyped]
+from ClusterShell.Worker.Exec import ExecWorker  # type: ignore[import-untyped]
+from ClusterShell.Worker.Ssh import WorkerSsh  # type: ignore[import-untyped]
+from msgspec.structs import replace
+
+from debugtool.attach import Progress
+from debugtool.cluster.clocks import Offset, correct
+from debugtool.cluster.combine import combine, list_hosts, share_stacks
+from debugtool.cluster.request import ANSWER_MARK, Request, read_answer
+from debugtool.cluster.slurm import SlurmJob, srun_words
+from debugtool.errors import DbgrunError
+from debugtool.model import Frames, Host, Run
+
+_AT_ONCE = 256
+_CONNECT_WAIT = 10
+_NOT_FOUND = 127
+_MOST_REASONS = 8
+
+
+class _Collector(EventHandler):  # type: ignore[misc]
+    def __init__(self, hosts: list[str], progress: Progress) -> None:
+        self._progress = progress
+        self.waiting = dict.fromkeys(hosts)
+        self._count = len(hosts)
+        self._asked: dict[str, float] = {}
+        self._stacks: dict[Frames, Frames] = {}
+        self.runs: dict[str, Run] = {}
+        self.complaints: dict[str, str] = {}
+        self.statuses: dict[str, int] = {}
+
+    def ev_pickup(self, worker: Any, node: str) -> None:
+        self._asked[node] = time.time()
+
+    def ev_read(self, worker: Any, node: str, sname: str, msg: bytes) -> None:
+        received = time.time()
+        if ANSWER_MARK in msg:
+            try:
+                run = share_stacks(read_answer(msg), self._stacks)
+            except DbgrunError as error:
+                self.complaints[node] = f"dbgrun: its answer cannot be read: {error}"
+                return
+            correct(run, Offset.measure(self._asked[node], run.started, run.ended or run.started, received))
+            self.runs[node] = run
+        elif sname == "stderr" and msg.strip() and not self.complaints.get(node, "").startswith("dbgrun: "):
+            self.complaints[node] = msg[:300].decode(errors="replace").strip()
+
+    def ev_hup(self, worker: Any, node: str, rc: int) -> None:
+        self.statuses[node] = rc
+        self.waiting.pop(node, None)
+        self.show_progress()
+
+    def show_progress(self) -> None:
+        waiting = f"; waiting for {list_hosts(list(self.waiting))}" if 0 < len(self.waiting) < 10 else ""
+        self._progress(f"{len(self.runs)} of {self._count} hosts captured{waiting}")
+
+    def problem(self, node: str, timeout: float) -> str:
+        if node not in self.statuses:
+            return f"no answer in {timeout:g} s (--host-timeout)"
+        complaint = self.complaints.get(node, f"it ended with status {self.statuses[node]}, and gave no capture")
+        if self.statuses[node] == _NOT_FOUND:
+            return "dbgrun is not installed there, or not on PATH (name it with --remote-dbgrun)"
+        # Hosts that fail alike then share one line of the report.
+        return complaint.removeprefix("dbgrun: ").replace(f" {node.rpartition('@')[2]} ", " ")
+
+
+def _remote_words(request: Request, program: str | None) -> list[str]:
+    """A login without a terminal activates no environment, but on a shared file system dbgrun has the same path."""
+    here = shutil.which("dbgrun", path=os.path.dirname(sys.executable)) or shutil.which("dbgrun") or "dbgrun"
+    script = 'exec "$0" "$@"' if program else 'test -x "$0" && exec "$0" "$@"; exec dbgrun "$@"'
+    return ["/bin/sh", "-c", script, program or here, "attach", "--answer", request.as_word()]
+
+
+def attach_hosts(
+    hosts: list[str] | SlurmJob,
+    request: Request,
+    *,
+    timeout: float,
+    ssh: str | None = None,
+    program: str | None = None,
+    progress: Progress = lambda step: None,
+) -> Run:
+    """Each host has `timeout` seconds from the moment it is called."""
+    names = hosts.nodes if isinstance(hosts, SlurmJob) else hosts
+    collector = _Collector(names, progress)
+    if isinstance(hosts, SlurmJob):
+        words = _remote_words(replace(request, slurm_job=hosts.id, slurm_step=hosts.step), program)
+        srun, dbgrun = (shlex.join(part).replace("%", "%%") for part in (srun_words(hosts), words))
+        kind, command = ExecWorker, f"exec {srun} --nodelist=%h {dbgrun}"
+    else:
+        kind, command = WorkerSsh, shlex.join(_remote_words(request, program))
+        _check_ssh(ssh)
+    nodes = NodeSet.fromlist(names, resolver=RESOLVER_NOGROUP)
+    collector.show_progress()
+    _run(kind(nodes, collector, timeout, command=command, stderr=True), ssh)
+    absent = [
+        Host(name.rpartition("@")[2], problem=collector.problem(name, timeout))
+        for name in names
+        if name not in collector.runs
+    ]
+    if not collector.runs:
+        raise DbgrunError(_nothing_captured(absent))
+    whole = isinstance(hosts, SlurmJob) and request.match is None
+    runs = [collector.runs[name] for name in names if name in collector.runs]
+    return combine(runs, absent, whole=whole, some_ranks=request.ranks is not None)
+
+
+def _check_ssh(ssh: str | None) -> None:
+    try:
+        name = next(iter(shlex.split(ssh or "ssh")), "")
+    except ValueError as error:
+        raise DbgrunError(f"--ssh {ssh!r} is not a command: {error}. Write it like 'ssh -p 2222'.") from error
+    if shutil.which(os.path.expanduser(name)) is None:
+        raise DbgrunError(f"{name!r} is not found on PATH. Install an ssh client, or name one with --ssh.")
+
+
+def _run(worker: Any, ssh: str | None) -> None:
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    task = task_self()
+    task.set_info("fanout", max(min(_AT_ONCE, hard // 8), 1))
+    task.set_info("connect_timeout", _CONNECT_WAIT)
+    task.set_info("ssh_path", ssh)
+    for setting in ("stdout_msgtree", "stderr_msgtree"):
+        task.set_default(setting, False)
+    task.schedule(worker)
+    worker.set_write_eof()
+    task.resume()
+
+
+def _nothing_captured(absent: list[Host]) -> str:
+    reasons: dict[str | None, list[str]] = {}
+    for host in absent:
+        reasons.setdefault(host.problem, []).append(host.name)
+    lines = [f"{list_hosts(names)}: {problem}" for problem, names in reasons.items()]
+    return "\n".join(["no host gave a capture", *lines[:_MOST_REASONS]])

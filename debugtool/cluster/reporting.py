@@ -1,0 +1,111 @@
+"""A task's part of the run, and the one report that the parts make."""
+
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from debugtool import store
+from debugtool.cluster.seating import Place
+from debugtool.findings import Findings
+from debugtool.launch.options import Options
+from debugtool.launch.outcome import is_finding
+from debugtool.messages import say
+from debugtool.model import Run
+
+
+class Part(Findings):
+    """Stands in for a lone dbgrun's findings: what this task has seen is stored, and not printed."""
+
+    def __init__(self, place: Place) -> None:
+        super().__init__(place.board.folder)
+        self._file = place.board.part_file(place.number)
+        self._lock = threading.RLock()
+        self._is_final = False
+
+    def save(self, run: Run) -> Path | None:
+        from debugtool.cluster.combine import combine
+
+        with self._lock:
+            try:
+                if not self._is_final:
+                    store.write_private(self._file, store.encode_stored(combine([run])))
+            except OSError as error:
+                say(f"warning: cannot store this task's part in {self.folder}: {error.strerror}")
+        return None
+
+    def publish(self, run: Run) -> None:
+        with self._lock:
+            self.save(run)
+            self.keep()
+
+    def keep(self) -> None:
+        """Nothing later replaces what is stored."""
+        self._is_final = True
+
+    def add_to_step_summary(self, run: Run) -> None:
+        pass
+
+    def withdraw(self) -> None:
+        with self._lock, suppress(OSError):
+            if not self._is_final:
+                self._file.unlink()
+
+
+class JobReport:
+    def __init__(self, place: Place, options: Options) -> None:
+        self._place, self._board, self._options = place, place.board, options
+        self._findings = Findings(place.board.folder, all_frames=options.all_frames, redact=options.redact)
+
+    @property
+    def has_every_task(self) -> bool:
+        return len(self._board.tasks("seats")) >= self._place.task.size
+
+    @property
+    def unshared(self) -> str:
+        joined, folder = len(self._board.tasks("seats")), self._board.folder
+        return (
+            f"only {joined} of {self._place.task.size} tasks write to {folder}. If the others have their own, "
+            "copy those here and run `dbgrun report DIR1 DIR2 ...`"
+        )
+
+    def merge(self) -> Run:
+        from debugtool.cluster.merge import load_board
+
+        return load_board(self._board)
+
+    def save(self, run: Run) -> None:
+        self._findings.save(run)
+
+    def publish(self, run: Run) -> None:
+        """Every update is stored, but each kind of finding is printed once for the whole job."""
+        if not self._board.claim("told", run.verdict.kind):
+            self.save(run)
+            return
+        self._findings.publish(run)
+        self._findings.add_to_step_summary(run)
+        if not self.has_every_task:
+            say(self.unshared)
+
+    def withdraw_hang(self) -> bool:
+        if withdrawn := self._board.release("told", "hang"):
+            self._findings.withdraw()
+        return withdrawn
+
+    def close(self) -> Run | None:
+        """For the last task to end. Returns the run if it is a finding."""
+        run = self.merge()
+        found = is_finding(run) or bool(run.injections)
+        if found:
+            self.publish(run)
+        elif self._options.out:
+            self.save(run)
+        else:
+            self._findings.withdraw()
+        # Parts of an incomplete job stay, so that a late task or a copy from another host can join them.
+        if self.has_every_task or not (found or self._options.out):
+            self._board.remove()
+        if not (found or self._options.out):
+            with suppress(OSError):
+                os.removedirs(self._board.folder)
+        return run if found else None

@@ -1,0 +1,83 @@
+"""What `dbgrun attach` asks of each host, and how the host answers. Both travel as one word that no shell touches."""
+
+import base64
+import os
+import re
+import time
+import zlib
+from contextlib import suppress
+
+import msgspec
+
+from debugtool import store
+from debugtool.attach import attach
+from debugtool.capture.discovery import own_python_processes
+from debugtool.cluster.slurm import is_in_job
+from debugtool.errors import DbgrunError
+from debugtool.model import Run
+
+# Login scripts print things too.
+ANSWER_MARK = b"dbgrun-part:"
+
+
+class Request(msgspec.Struct):
+    match: str | None
+    ranks: frozenset[int] | None
+    samples: int
+    interval: float
+    with_locals: bool
+    slurm_job: str | None = None
+    slurm_step: str | None = None
+
+    def as_word(self) -> str:
+        return _pack(msgspec.json.encode(self)).decode()
+
+
+def _pack(data: bytes) -> bytes:
+    return base64.b64encode(zlib.compress(data))
+
+
+def _unpack(word: bytes) -> bytes:
+    try:
+        return zlib.decompressobj().decompress(base64.b64decode(word), store.MOST_BYTES)
+    except (ValueError, zlib.error) as error:
+        raise DbgrunError("the message was cut off or damaged on its way") from error
+
+
+def read_answer(line: bytes) -> Run:
+    return store.decode(_unpack(line.partition(ANSWER_MARK)[2]))
+
+
+def answer(word: str) -> bytes:
+    """Captures on this host. Only the stored form leaves it, and never the bytes of a stack."""
+    heard = time.time()
+    try:
+        request = msgspec.json.decode(_unpack(word.encode()), type=Request)
+    except msgspec.DecodeError as error:
+        raise DbgrunError(f"its dbgrun is of another version ({error}). Install the same one everywhere.") from error
+    run = attach(
+        _chosen(request),
+        ranks=request.ranks,
+        samples=request.samples,
+        interval=request.interval,
+        with_locals=request.with_locals,
+    )
+    run.started, run.ended = heard, time.time()
+    return ANSWER_MARK + _pack(store.encode_stored(run))
+
+
+def _chosen(request: Request) -> list[int]:
+    pids = own_python_processes(None if request.match is None else re.compile(request.match))
+    if request.slurm_job:
+        pids = [pid for pid in pids if is_in_job(pid, request.slurm_job, request.slurm_step)]
+    if not pids:
+        matching = "" if request.match is None else f" with {request.match!r} in its command line"
+        raise DbgrunError(f"it has no Python process {'of the job' if request.slurm_job else 'of yours'}{matching}")
+    # Guests that have host names of their own are visible from here, and answer for themselves.
+    return [pid for pid in pids if _has_this_host_name(pid)] or pids
+
+
+def _has_this_host_name(pid: int) -> bool:
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/ns/uts") == os.readlink("/proc/self/ns/uts")
+    return True

@@ -1,0 +1,136 @@
+"""One task calls, and all answer. In between, a task costs the file system one listing of a small folder at a time."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Literal, NamedTuple, cast, get_args
+
+import msgspec
+
+from debugtool.analysis.progress import State
+from debugtool.cluster.board import Seat
+from debugtool.cluster.clocks import Offset
+from debugtool.cluster.seating import Place
+
+Kind = Literal["failure", "timeout", "poll", "look", "hung", "moving", "end"]
+
+# All the tasks of a job together list the folder about this often in a second, until the slowest pace is reached.
+_LISTINGS = 500
+_FASTEST, _SLOWEST = 0.2, 4.0
+
+
+class Call(NamedTuple):
+    number: int
+    kind: Kind
+
+    def __str__(self) -> str:
+        return f"{self.number}-{self.kind}"
+
+
+class Answer(msgspec.Struct):
+    host: str
+    heard: float
+    answered: float = 0.0
+    # For how many seconds nothing has moved in this task, and what it makes of that.
+    still: float = 0.0
+    state: State = "progress"
+    reason: str = ""
+
+
+class Rounds:
+    def __init__(self, place: Place) -> None:
+        self._place, self._board = place, place.board
+        self.pace = min(max(place.task.size / _LISTINGS, _FASTEST), _SLOWEST)
+        self._lock = threading.Lock()
+        # When each call was first seen, on the monotonic clock.
+        self._seen: dict[Call, float] = {}
+        self._asked: dict[Call, float] = {}
+        # Tasks that let a whole wait go by. They are not waited for again until they answer something.
+        self.silent: set[int] = set()
+
+    def calls(self) -> list[Call]:
+        with self._lock:
+            for number, _, kind in (name.partition("-") for name in self._board.names("calls")):
+                if number.isdecimal() and kind in get_args(Kind):
+                    self._seen.setdefault(Call(int(number), cast(Kind, kind)), time.monotonic())
+            return sorted(self._seen)
+
+    def latest(self, kind: Kind, within: float = float("inf")) -> Call | None:
+        calls = [call for call in self.calls() if call.kind == kind and time.monotonic() - self._seen[call] < within]
+        return calls[-1] if calls else None
+
+    def is_own(self, call: Call) -> bool:
+        return call in self._asked
+
+    def seen_at(self, call: Call) -> float:
+        return self._seen[call]
+
+    def call(self, kind: Kind, *, unless_within: float = 0.0) -> tuple[Call, bool]:
+        """The call, and whether it is this task's own. Tasks that call at the same moment share one."""
+        number = max((call.number for call in self.calls()), default=0) + 1
+        if recent := self.latest(kind, unless_within):
+            return recent, False
+        call, now = Call(number, kind), time.time()
+        is_own = self._board.claim("calls", str(call))
+        if is_own:
+            self._asked[call] = now
+        return call, is_own
+
+    def answer(self, call: Call, answer: Answer) -> None:
+        answer.answered = time.time()
+        self._board.write(f"answers.{call}", self._place.number, answer)
+
+    @property
+    def has_seat(self) -> bool:
+        """False once the last task has cleared the board away."""
+        return self._board.read("seats", self._place.number, Seat) == self._place.seat
+
+    def running(self) -> set[int]:
+        return self._board.tasks("seats") - self._board.tasks("done")
+
+    def wait(self, done: Callable[[], bool], seconds: float) -> bool:
+        deadline = time.monotonic() + seconds + self.pace
+        while not (finished := done()) and time.monotonic() < deadline and self.has_seat:
+            time.sleep(self.pace / 4)
+        return finished
+
+    def gather(self, call: Call, seconds: float, give_up: Callable[[], bool] = lambda: False) -> list[Answer]:
+        """Waits for every running task. Only the task that made the call reads the answers."""
+        section = f"answers.{call}"
+        received: dict[int, float] = {}
+
+        def awaited() -> set[int]:
+            answered, now = self._board.tasks(section), time.time()
+            received.update(dict.fromkeys(answered - received.keys(), now))
+            self.silent -= answered
+            return self.running() - answered - self.silent
+
+        if not self.wait(lambda: not awaited() or give_up(), seconds):
+            self.silent |= awaited()
+        if not self.is_own(call):
+            return []
+        answers = {task: answer for task in received if (answer := self._board.read(section, task, Answer))}
+        self._keep_offsets(call, [(answer, received[task]) for task, answer in answers.items()])
+        return list(answers.values())
+
+    def _keep_offsets(self, call: Call, answers: list[tuple[Answer, float]]) -> None:
+        offsets = {self._place.seat.host: Offset(0.0, 0.0)}
+        for answer, received in answers:
+            offset = Offset.measure(self._asked[call], answer.heard, answer.answered, received)
+            offsets[answer.host] = min(offsets.get(answer.host, offset), offset, key=lambda it: it.high - it.low)
+        if len(offsets) > 1:
+            self._board.write("state", "clocks", offsets)
+
+    def once(self, name: str, work: Callable[[], None], seconds: float) -> None:
+        """The first task to come does the work, and the others wait for it."""
+        if not self._board.claim("state", name):
+            self.await_work(name, seconds)
+            return
+        try:
+            work()
+        finally:
+            if self.has_seat:
+                self._board.write("state", f"{name}.over")
+
+    def await_work(self, name: str, seconds: float) -> None:
+        self.wait(lambda: name not in (names := self._board.names("state")) or f"{name}.over" in names, seconds)

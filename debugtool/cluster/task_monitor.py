@@ -1,0 +1,144 @@
+"""The watch over one task of many. Only all the tasks together can tell that the job hangs, or end it."""
+
+import time
+
+from debugtool.cluster.crew import ANSWER_WAIT, REPORT_WAIT, Crew
+from debugtool.cluster.rounds import Answer, Call
+from debugtool.findings import Findings
+from debugtool.launch.monitor import MOVING_AGAIN, Monitor
+from debugtool.launch.supervisor import Supervisor
+from debugtool.messages import say
+from debugtool.model import Run
+
+# A close look captures each process, and may watch a spinning one for half a minute.
+_LOOK_WAIT = 120.0
+
+
+class TaskMonitor(Monitor):
+    def __init__(self, supervisor: Supervisor, crew: Crew) -> None:
+        super().__init__(supervisor)
+        self._crew, self._rounds, self._report = crew, crew.rounds, crew.report
+        self._answered: set[Call] = set()
+        self._next_poll = self._still_at_look = 0.0
+        self._last_look: Run | None = None
+        self._add_thread(self._listen, crew.rounds.pace, crew.rounds.pace)
+
+    @property
+    def findings(self) -> Findings:
+        return self._crew.part
+
+    def _listen(self) -> None:
+        for call in self._rounds.calls():
+            if call not in self._answered and not self._stopping.is_set():
+                self._answered.add(call)
+                self._on_call(call, Answer(self._crew.place.seat.host, time.time()))
+
+    def _on_call(self, call: Call, answer: Answer) -> None:
+        from debugtool.launch.watchdog import look_closely
+
+        supervisor = self._supervisor
+        if call.kind == "failure":
+            self._crew.capture()
+        elif call.kind == "timeout":
+            self._last_look = look_closely(supervisor, "timeout", supervisor.still_since())
+            self.findings.save(self._last_look)
+        elif call.kind == "poll":
+            self._defer_to_caller(call, self._options.hang_after)
+            answer.still = time.monotonic() - supervisor.still_since()
+        elif call.kind == "look":
+            self._look(answer)
+            self._defer_to_caller(call, max(self._options.hang_after, (time.monotonic() - self._still_at_look) / 2))
+        else:
+            self._on_decision(call)
+            return
+        self._rounds.answer(call, answer)
+
+    def _on_decision(self, call: Call) -> None:
+        from debugtool.launch.watchdog import look_closely
+
+        if call.kind == "end":
+            self.verdict_to_end = self._last_look or look_closely(self._supervisor, "timeout", None)
+        elif call.kind == "hung" and self._last_look:
+            self.hang = self._last_look, self._still_at_look
+        elif call.kind == "moving":
+            self.hang, self._next_poll = None, 0.0
+            self.findings.withdraw()
+
+    def _look(self, answer: Answer) -> None:
+        from debugtool.launch.watchdog import Watchdog
+
+        self._still_at_look = self._supervisor.still_since()
+        if not self.paused.is_set() and (found := Watchdog(self._supervisor, self._sampler).check()):
+            self._last_look, (answer.state, answer.reason) = found
+            self.findings.save(self._last_look)
+
+    def _defer_to_caller(self, call: Call, pause: float) -> None:
+        """The caller asks again when it is time, so another task takes over only if that one moves on or ends."""
+        if not self._rounds.is_own(call):
+            self._next_poll = time.monotonic() + pause + 2 * ANSWER_WAIT
+
+    def _is_called_away(self) -> bool:
+        termination = self._supervisor.termination
+        is_ending = termination is not None and time.time() - termination.time < ANSWER_WAIT
+        return is_ending or self._stopping.is_set() or self._time_left <= 0
+
+    def _check_for_hang(self) -> None:
+        """Asking costs nothing, so no rank is stopped for a look while any other task is moving."""
+        hang_after = self._options.hang_after
+        if time.monotonic() < self._next_poll or self._is_called_away():
+            return
+        poll, is_own = self._rounds.call("poll", unless_within=min(hang_after / 8, 1.0))
+        if not is_own:
+            return
+        self._rounds.silent.clear()
+        answers = self._rounds.gather(poll, ANSWER_WAIT, self._is_called_away)
+        still = min((answer.still for answer in answers), default=0.0)
+        if still < hang_after or self._is_called_away():
+            self._next_poll = time.monotonic() + max(hang_after - still, hang_after / 8)
+            return
+        answers = self._rounds.gather(self._rounds.call("look")[0], _LOOK_WAIT, self._is_called_away)
+        # Each look stops the job for a moment, so a long quiet spell gets ever fewer.
+        self._next_poll = time.monotonic() + max(hang_after, still / 2)
+        if answers and not self._is_called_away() and all(answer.state != "progress" for answer in answers):
+            self._judge(self._report.merge(), [answer.reason for answer in answers if answer.state == "undecided"])
+
+    def _judge(self, run: Run, doubts: list[str]) -> None:
+        ranks = [process for process in run.processes if process.role == "rank"]
+        unseen = any(rank.spans_hosts for rank in ranks) if ranks else not self._report.has_every_task
+        if doubts:
+            self._suspect(run, doubts[0])
+        elif unseen and not self._report.has_every_task:
+            self._report.save(run)
+            self._suspect(run, self._report.unshared)
+        elif self._rounds.silent or unseen or self._options.on_hang != "kill":
+            self._report.publish(run)
+            self._rounds.call("hung")
+            proven = not (self._rounds.silent or unseen)
+            advice = "; --on-hang kill would end it" if proven else ", since ranks that were not seen may be working"
+            say(f"the job is left running{advice}")
+        else:
+            self._report.publish(run)
+            self._rounds.call("end")
+            self.verdict_to_end = self._last_look
+
+    def _suspect(self, run: Run, reason: str) -> None:
+        if self._crew.place.board.claim("told", "suspicion"):
+            say(f"no progress seen for {run.stalled or 0:.0f} s, but {reason}; the job is left alone")
+
+    def _on_moving_again(self) -> None:
+        if self._report.withdraw_hang():
+            self._rounds.call("moving")
+            say(MOVING_AGAIN)
+
+    def _on_time_limit(self) -> None:
+        call, _ = self._rounds.call("timeout", unless_within=float("inf"))
+
+        def report() -> None:
+            self._rounds.gather(call, 2 * ANSWER_WAIT, self._stopping.is_set)
+            self._report.publish(self._report.merge())
+            self._rounds.call("end")
+
+        try:
+            self._rounds.once("timeout", report, REPORT_WAIT)
+        finally:
+            self._on_decision(Call(0, "end"))
