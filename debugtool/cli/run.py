@@ -1,12 +1,20 @@
 """`dbgrun COMMAND`."""
 
 import sys
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from debugtool.cli import options
+from debugtool.launch.additions import Addition
 from debugtool.launch.options import HANG_AFTER, Options
+
+if TYPE_CHECKING:
+    from debugtool.inject.spec import Spec
+    from debugtool.launch.outcome import Outcome
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False}, short_help="Run a job (the default).")
@@ -22,7 +30,7 @@ from debugtool.launch.options import HANG_AFTER, Options
     "--on-hang",
     type=click.Choice(["report", "kill"]),
     default="report",
-    help="Report and let the job go on (the default), or also end it and exit 124.",
+    help="Report and let the job go on (the default), or also end it and exit 124 (the default with --repeat).",
 )
 @click.option(
     "--no-trace",
@@ -35,11 +43,27 @@ from debugtool.launch.options import HANG_AFTER, Options
 @click.option("--shell-on-failure", is_flag=True, help="Hold the job at its first failure, and open gdb there.")
 @click.option("--ignore-dead-ranks", is_flag=True, help="Exit 0 if the command does, even though a rank died.")
 @click.option("--fail-on-child-crash", is_flag=True, help="Fail if any Python child crashed, rank or not.")
+@click.option(
+    "--repeat",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Run it N times, keep the runs that fail, and group them by cause.",
+)
+@click.option("--until-failure", is_flag=True, help="With --repeat: stop at the first run that fails.")
+@click.option(
+    "--inject",
+    multiple=True,
+    metavar="SPEC",
+    help="Make a fault happen once, as in 'rank=1,call=3,in=train_step,fault=kill'. Faults: raise[:TYPE[:MESSAGE]], "
+    "throw[:MESSAGE], segv, abort, kill, exit[:STATUS], hang, delay[:SECONDS]. Can be given several times.",
+)
 @options.python_locals
 @options.all_frames
 @options.no_redact
 @click.argument("words", metavar="COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
-def command(words: tuple[str, ...], **chosen: Any) -> int:
+def command(
+    words: tuple[str, ...], repeat: int | None, until_failure: bool, inject: tuple[str, ...], **chosen: Any
+) -> int:
     """Run COMMAND unchanged, and report if it fails or hangs. Options end at the first word of COMMAND.
 
     \b
@@ -48,12 +72,44 @@ def command(words: tuple[str, ...], **chosen: Any) -> int:
       dbgrun run -- report        (for a command that has the name of a subcommand)
     """
     from debugtool.launch.signals import die_of
-    from debugtool.launch.start import run_job
 
     if chosen["shell_on_failure"] and not sys.stderr.isatty():
         raise click.UsageError("--shell-on-failure needs a terminal, and standard error is not one.")
-    status = run_job(list(words), Options(**chosen)).status
+    if until_failure and repeat is None:
+        raise click.UsageError("--until-failure needs --repeat N, the most runs to try.")
+    run_once = partial(_run_once, list(words), _specs(inject))
+    if repeat is None:
+        status = run_once(Options(**chosen)).status
+    else:
+        from debugtool.repeat import run_repeatedly
+
+        # A hang that is only reported would keep every later run from starting.
+        if click.get_current_context().get_parameter_source("on_hang") is ParameterSource.DEFAULT:
+            chosen["on_hang"] = "kill"
+        status = run_repeatedly(list(words), run_once, Options(**chosen), repeat, until_failure)
     if status < 0:
         die_of(-status)
         return 128 - status
     return status
+
+
+def _specs(texts: tuple[str, ...]) -> "list[Spec]":
+    if not texts:
+        return []
+    from debugtool.inject.spec import parse_specs
+
+    return parse_specs(texts)
+
+
+def _run_once(words: list[str], specs: "list[Spec]", chosen: Options, additions: Sequence[Addition] = ()) -> "Outcome":
+    from debugtool.cluster.task import this_task
+    from debugtool.launch.start import run_job
+
+    if not specs:
+        return run_job(words, chosen, additions)
+    from debugtool.inject.injector import Injector
+
+    injector = Injector(specs)
+    outcome = run_job(words, chosen, [*additions, injector])
+    injector.warn_of_unfired(is_whole_job=this_task(words) is None)
+    return outcome

@@ -36,3 +36,10 @@ def watch() -> None:
     imports.after_import("threading", failures.watch_threads)
     imports.after_import("multiprocessing.util", lambda util: children.watch(util, announce))
     imports.after_import("torch.distributed.distributed_c10d", process_groups.watch)
+    if specs := os.environ.get("DBGRUN_INJECT"):
+        try:
+            from . import injection
+
+            injection.install(specs)
+        except ImportError as error:
+            link.tell("injection", index=0, problem=f"the job's Python lacks a part of its standard library: {error}")

@@ -1,0 +1,122 @@
+"""Deciding which process a fault fires in. dbgrun outlives every restart, so it is the one to remember that it did."""
+
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from debugtool.inject.spec import Spec
+from debugtool.launch.additions import Addition
+from debugtool.messages import say
+
+if TYPE_CHECKING:
+    from debugtool.launch.channel import Connection, Message
+    from debugtool.launch.member import Member
+    from debugtool.launch.supervisor import Supervisor
+    from debugtool.model import Failure, Run
+
+_VARIABLE = "DBGRUN_INJECT"
+_SIGNALS = {"throw": "SIGABRT", "abort": "SIGABRT", "segv": "SIGSEGV", "kill": "SIGKILL"}
+
+
+@dataclass
+class _Fault:
+    spec: Spec
+    pid: int | None = None
+    time: float | None = None
+    # For `raise`: what str() makes of the exception.
+    text: str | None = None
+    # What the job's processes said, to explain a fault that never fires.
+    found: bool = False
+    calls: list[int] = field(default_factory=list)
+    problem: str | None = None
+
+
+class Injector(Addition):
+    def __init__(self, specs: list[Spec]) -> None:
+        self._faults = [_Fault(spec) for spec in specs]
+        self._lock = threading.Lock()
+
+    def environment(self) -> dict[str, str]:
+        specs = (fault.spec for fault in self._faults)
+        return {_VARIABLE: ascii([(spec.target, spec.call, spec.fault, spec.arguments) for spec in specs])}
+
+    def start(self, supervisor: "Supervisor") -> None:
+        self._roster = supervisor.roster
+
+    def has_news(self) -> bool:
+        return True
+
+    def on_message(self, member: "Member", connection: "Connection", message: "Message") -> None:
+        if message["event"] != "injection":
+            return
+        fault = self._faults[message["index"]]
+        fault.found = fault.found or message.get("found", False)
+        fault.problem = message.get("problem", fault.problem)
+        if "calls" in message and self._is_meant(member, fault.spec):
+            fault.calls.append(message["calls"])
+        if message.get("due") and self._is_meant(member, fault.spec):
+            with self._lock:
+                if fault.pid is not None:
+                    return
+                fault.pid, fault.time, fault.text = member.pid, time.time(), message.get("text")
+            say(f"injecting {fault.spec.text} into pid {member.pid}")
+            connection.send(b"!")
+
+    def _is_meant(self, member: "Member", spec: Spec) -> bool:
+        member.refresh_identity()
+        self._roster.place()
+        placement = member.placement
+        if spec.rank is None or spec.rank in (placement.rank, placement.worker_of):
+            return True
+        # A script that runs by itself is its own rank 0.
+        others = (other for other in self._roster.live if other is not member)
+        alone = placement.role == "main" and all(other.placement.role == "child" for other in others)
+        return spec.rank == 0 and alone
+
+    def amend(self, run: "Run") -> None:
+        from debugtool.model import Injection, ProcessKey
+
+        for fault in self._faults:
+            key = None if fault.pid is None else ProcessKey(run.hosts[0].name, fault.pid)
+            run.injections.append(Injection(fault.spec.text, key is not None, key, fault.time))
+            for process in run.processes:
+                if process.key == key and process.failure and _caused(fault, process.failure, process.status):
+                    process.failure.injected = True
+                    if process.failure.kind == "killed":
+                        process.failure.detail = None  # it would say that the sender is unknown
+
+    def warn_of_unfired(self, is_whole_job: bool) -> None:
+        """A dbgrun that is one task of many speaks only of its own ranks."""
+        ranks = sorted({member.placement.rank for member in self._roster.everyone if member.placement.rank is not None})
+        for fault in self._faults:
+            if fault.pid is None and (is_whole_job or fault.spec.rank in (None, *ranks)):
+                say(f"warning: --inject {fault.spec.text} never fired: {self._why_not(fault, ranks)}")
+
+    def _why_not(self, fault: _Fault, ranks: list[int]) -> str:
+        from debugtool.analysis.names import ranks_label
+
+        spec, name = fault.spec, ".".join(fault.spec.target)
+        if fault.problem:
+            return fault.problem
+        if not fault.found:
+            return f"the job loaded no function called {name}"
+        if spec.rank is not None and spec.rank not in (ranks or [0]):
+            return f"the job had only {ranks_label(ranks)}" if ranks else "the job has no ranks, so leave out rank="
+        who = "the job" if spec.rank is None else f"rank {spec.rank}"
+        if fault.calls and (most := max(fault.calls)) < spec.call:
+            return f"{who} called {name} {('not at all', 'only once')[most] if most < 2 else f'only {most} times'}"
+        return f"{who} did not get as far as call {spec.call} of {name}"
+
+
+def _caused(fault: _Fault, failure: "Failure", status: int | None) -> bool:
+    """A process that survives its fault can still fail of something else."""
+    name = fault.spec.fault
+    if name == "raise":
+        kind = str(fault.spec.arguments[0]).rpartition(".")[2]
+        exits = kind == "SystemExit" and failure.kind == "exit"
+        return exits or any(exception.message == fault.text for exception in failure.exceptions)
+    if name == "exit":
+        return status in (None, *fault.spec.arguments)
+    # An untraced process can vanish without anybody learning its signal.
+    return name in _SIGNALS and failure.signal in (_SIGNALS[name], None)

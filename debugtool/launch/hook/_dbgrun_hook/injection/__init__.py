@@ -1,0 +1,84 @@
+"""`--inject` inside the job: counting calls, and asking dbgrun whether a fault that is due is this process's."""
+
+from __future__ import annotations
+
+import ast
+import atexit
+import builtins
+import itertools
+import os
+
+from .. import link
+from . import faults, probes, targets
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class Injection:
+    def __init__(self, index: int, target: tuple[str, ...], call: int, fault: str, arguments: tuple[Any, ...]) -> None:
+        self.index, self.target = index, target
+        self._call, self._fault, self._arguments = call, fault, arguments
+        self.found = self.found_in_own_code = False
+        self.restart_count()
+
+    def restart_count(self) -> None:
+        # Unlike `+= 1`, a counter gives no two threads the same number.
+        self._counter, self._calls = itertools.count(1), 0
+
+    def tell(self, **facts: object) -> None:
+        link.tell("injection", index=self.index, **facts)
+
+    def on_found(self, own: bool) -> None:
+        if not self.found:
+            self.tell(found=True)
+        if own and not self.found_in_own_code:
+            self.restart_count()
+        self.found, self.found_in_own_code = True, own or self.found_in_own_code
+
+    def count_call(self) -> bool:
+        """Whether it is the one."""
+        self._calls = call = next(self._counter)
+        return call == self._call
+
+    def fire_if_granted(self) -> None:
+        try:
+            fire, text = faults.prepare(self._fault, self._arguments)
+        except Exception as error:
+            self.tell(problem=f"the fault could not be made: {type(error).__name__}: {error}")
+            return
+        if self._is_granted(text):
+            fire()
+
+    def _is_granted(self, text: str | None) -> bool:
+        try:
+            connection = link.connect()
+            try:
+                link.send(connection, {"event": "injection", "index": self.index, "due": True, "text": text})
+                return connection.recv(1) == b"!"
+            finally:
+                connection.close()
+        except OSError:
+            return False  # without dbgrun, nobody could see to it that the fault fires only once
+
+    def on_exit(self) -> None:
+        if self.found and self._calls < self._call:
+            self.tell(calls=self._calls)
+
+
+def install(specs: str) -> None:
+    injections = [Injection(index, *spec) for index, spec in enumerate(ast.literal_eval(specs))]
+
+    def probe(indexes: tuple[int, ...], own: bool) -> None:
+        # `in=step` means the user's own step, and not also the optimizer's that it calls.
+        meant = [injections[index] for index in indexes if own or not injections[index].found_in_own_code]
+        # All count before any fires, since one that raises would hide the call from the rest.
+        for injection in [injection for injection in meant if injection.count_call()]:
+            injection.fire_if_granted()
+
+    setattr(builtins, probes.NAME, probe)
+    for injection in injections:
+        os.register_at_fork(after_in_child=injection.restart_count)
+        atexit.register(injection.on_exit)
+    targets.watch(injections)
