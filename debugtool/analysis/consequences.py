@@ -12,16 +12,19 @@ _ECHOES: dict[Echo, re.Pattern[str]] = {
     "child": re.compile(
         r"^[\w.]*(ChildFailedError|ProcessRaisedException|ProcessExitedException|CalledProcessError|BrokenProcessPool)\b"
         r"|DataLoader worker \(pid|^RuntimeError: Process \d+ (exited with error code|terminated or timed out)"
+        r"|^RuntimeError: Distributed job exited with exception"
     ),
     "interrupt": re.compile(r"^[\w.]*(KeyboardInterrupt|SignalException)\b"),
     "timeout": re.compile(
         r"Timed out waiting \d+ms for|Watchdog caught collective operation timeout|failed to pass monitoredBarrier"
         r"|^[\w.]*Dist(Store|Network)Error: .*(?i:timed? ?out)|wait timeout after \d+ms"
+        r"|\bEI000[26]\b"
     ),
     "lost_peer": re.compile(
         r"Connection (closed|reset) by peer|gloo/transport/.*(Read error|Broken pipe|Connection refused|writev)"
         r"|ncclRemoteError|remote process exited|NCCL communicator was aborted|^[\w.]*DistNetworkError\b"
-        r"|MPI_ERR_PROC_(FAILED|ABORTED)|ForceStop|^(ConnectionResetError|BrokenPipeError|EOFError: ?$)"
+        r"|MPI_ERR_PROC_(FAILED|ABORTED)|ForceStop|FORCE STOP|^(ConnectionResetError|BrokenPipeError|EOFError: ?$)"
+        r"|The total number of timed out node is|Launch kernel failed, name:\S*/(AllReduce|AllGather|Broadcast)-op"
     ),
 }
 

@@ -45,6 +45,7 @@ SCHEMES = (
         _byteps_rank,
         lambda env: int(env["DMLC_NUM_WORKER"]) * int(env.get("BYTEPS_LOCAL_SIZE", 1)),
     ),
+    _plain("DMLC_TASK_ID", "DMLC_NUM_WORKER"),
     _plain("MS_NODE_ID", "MS_WORKER_NUM"),
     Scheme(("RANK_ID", "RANK_SIZE"), lambda env: int(env["RANK_ID"]), lambda env: int(env["RANK_SIZE"])),
     _plain("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
@@ -62,15 +63,22 @@ SERVICE_ROLES: "dict[tuple[str, str], Role]" = {
     ("DMLC_ROLE", "server"): "server",
 }
 _MASTER_ADDRESSES = ("MASTER_ADDR", "MS_SCHED_HOST", "DMLC_PS_ROOT_URI")
+# Where a process writes the logs that debugtool.evidence reads. Scripts often set these themselves.
+_LOG_PLACES = (
+    *("ASCEND_PROCESS_LOG_PATH", "ASCEND_WORK_PATH", "DUMP_GE_GRAPH", "DUMP_GRAPH_PATH"),
+    *("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE"),
+)
 VARIABLES = frozenset(
     [name for scheme in SCHEMES for name in scheme.names if name]
     + [name for name, _ in SERVICE_ROLES]
-    + [*_MASTER_ADDRESSES, "SLURM_STEP_NUM_NODES"]
+    + [*_MASTER_ADDRESSES, *_LOG_PLACES, "SLURM_STEP_NUM_NODES"]
 )
 LAUNCHERS = frozenset(
     {"torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate", "deepspeed", "horovodrun"}
     | {"msrun", "bpslaunch", "dbgrun"}
 )
+# Launchers that set these in their own environment before each start, so that their last child seems to inherit them.
+_SET_FOR_CHILDREN = {"msrun": ("MS_NODE_ID", "RANK_ID")}
 
 
 @dataclass
@@ -148,7 +156,8 @@ def place(identities: Iterable[Identity]) -> dict[int, Placement]:
 
 
 def _claims_of(children: list[Identity], parent: Identity | None) -> dict[int, _Claim]:
-    inherited = parent.variables if parent else {}
+    handed_out = _SET_FOR_CHILDREN.get(program_of(parent.command), ()) if parent else ()
+    inherited = {name: value for name, value in parent.variables.items() if name not in handed_out} if parent else {}
     parent_claim = claim_in(inherited, {})
     several_arguments = len({child.argument_rank for child in children} - {None}) > 1
     claims = {}
@@ -171,7 +180,8 @@ def _claims_of(children: list[Identity], parent: Identity | None) -> dict[int, _
         and all(claim.rank != parent_claim.rank for claim in claims.values())
     ):
         kinds = {_kind(child) for child in children if child.pid in claims}
-        twin = next((child for child in children if child.pid not in claims and _kind(child) in kinds), None)
+        alike = (child for child in children if child.pid not in claims and _kind(child) in kinds)
+        twin = next((child for child in alike if not _service_role(child)), None)
         if twin and claim_in(twin.variables, {}) == parent_claim:
             claims[twin.pid] = parent_claim
     return claims

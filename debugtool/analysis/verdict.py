@@ -7,9 +7,11 @@ from debugtool.analysis.failure import causes, explain_failure, failed, is_essen
 from debugtool.analysis.failure_text import describe_failure
 from debugtool.analysis.family import Family, communicating_thread, grouped
 from debugtool.analysis.hang import explain_hang, waiting_sentences
+from debugtool.analysis.injections import account_for_injections
 from debugtool.analysis.phrases import doing, verb, who
 from debugtool.analysis.progress import assess
 from debugtool.analysis.signature import signature
+from debugtool.analysis.testimony import mark_victims, weigh_logs
 from debugtool.analysis.waits import framework_wait
 from debugtool.model import Process, Run, Thread, Verdict
 
@@ -19,8 +21,14 @@ _STILL_BEFORE_SIGNAL = 2.0
 
 def judge(run: Run) -> Run:
     """Sets the verdict, from nothing but the run itself."""
+    if run.trigger == "logs":
+        # With no stacks there is nothing to make a signature from.
+        run.verdict = weigh_logs(run, Verdict("ok", [], "unknown", "the logs show no error that dbgrun knows"))
+        return run
+    mark_victims(run)
     mark_failures(run)
-    run.verdict = _verdict(run)
+    run.verdict = weigh_logs(run, _verdict(run))
+    account_for_injections(run)
     run.verdict.signature = signature(run)
     return run
 
@@ -28,7 +36,7 @@ def judge(run: Run) -> Run:
 def _verdict(run: Run) -> Verdict:
     candidates = causes(run)
     standing = [process for process in candidates if process.failure and not process.failure.recovered]
-    watched = run.trigger in ("hang", "suspicion", "timeout", "signal", "attach")
+    watched = run.trigger in ("hang", "suspicion", "timeout", "signal", "attach", "core")
     if standing and is_essential(standing[0], run) and not (watched and _is_bare_exit(standing[0])):
         return explain_failure(run, candidates)
     if watched:

@@ -1,6 +1,7 @@
 """Everything that is known about a launched job, as a run."""
 
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 import msgspec
@@ -13,6 +14,7 @@ from debugtool.capture.activity import main_python_thread
 from debugtool.capture.faults import signal_name
 from debugtool.launch.incidents import IncidentReader
 from debugtool.launch.member import Incident, Member
+from debugtool.launch.outcome import is_finding
 from debugtool.launch.supervisor import Supervisor
 from debugtool.model import Collective, Failure, Memory, Process, Run, Thread, Trigger
 from debugtool.symbols.process import describe_process
@@ -48,7 +50,23 @@ def assemble(supervisor: Supervisor, trigger: Trigger, since: float | None = Non
     )
     for addition in supervisor.additions:
         addition.amend(run)
-    return judge(run)
+    if is_finding(judge(run)):
+        _add_logs(run, members, job.environment)
+        judge(run)
+    return run
+
+
+def _add_logs(run: Run, members: list[Member], environment: Mapping[str, str]) -> None:
+    from debugtool.evidence import Whereabouts, add_evidence
+
+    whereabouts = {
+        member.pid: Whereabouts({**environment, **member.identity.variables}, member.directory or "", member.outputs)
+        for member in members
+    }
+    try:
+        add_evidence(run, whereabouts=whereabouts)
+    except Exception as error:  # the stacks are worth a report without them
+        run.notes.append(f"the job's logs could not be read: {error!r}")
 
 
 def _matters(member: Member, trigger: Trigger) -> bool:

@@ -1,0 +1,59 @@
+"""What a job's logs add to its stacks. Files are found, given to their processes, and read by each source."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from debugtool.analysis.verdict import judge
+from debugtool.errors import DbgrunError
+from debugtool.evidence.logfile import LogFile
+from debugtool.evidence.owners import assign_owners
+from debugtool.evidence.roll import Roll
+from debugtool.evidence.search import Whereabouts, logs_in, logs_of_live_run
+from debugtool.evidence.source import Clue
+from debugtool.evidence.sources import SOURCES
+from debugtool.model import Run
+
+__all__ = ["Whereabouts", "add_evidence", "run_from_logs"]
+
+
+def add_evidence(
+    run: Run, folders: Sequence[Path] = (), *, whereabouts: Mapping[int, Whereabouts] | None = None
+) -> None:
+    """Attaches logs to the run's processes; `judge` then weighs them.
+
+    With no folders, it looks where this host's processes write. For one that has ended, `whereabouts` has to say.
+    """
+    roll = Roll(run)
+    _read(logs_in(folders, roll) if folders else logs_of_live_run(roll, whereabouts or {}), roll)
+
+
+def run_from_logs(folders: Sequence[Path]) -> Run:
+    """A judged run for a job of which only logs are left."""
+    run = Run(trigger="logs", started=0.0)
+    add_evidence(run, folders)
+    if not (run.processes or run.notes):
+        raise DbgrunError(
+            f"found nothing to report on in {', '.join(map(str, folders))}: no file there is a rank's own log, "
+            "or has an Ascend or NCCL error in UTF-8 text. Name the folder that holds plog-*.log or worker_*.log."
+        )
+    times = [log.time for process in run.processes for log in process.logs if log.time]
+    times += [process.started for process in run.processes if process.started]
+    run.started = min(times, default=0.0)
+    return judge(run)
+
+
+def _read(logs: list[LogFile], roll: Roll) -> None:
+    logs = assign_owners(logs, roll)
+    clues: list[Clue] = []
+    for source in SOURCES:
+        clues += source.read([log for log in logs if log.kind in source.kinds], roll)
+    # A stored run may have been shown the same logs before.
+    for clue in clues:
+        clue.process.logs = [log for log in clue.process.logs if log.source != clue.excerpt.source]
+    for clue in clues:
+        clue.process.logs.append(clue.excerpt)
+        clue.process.collectives = clue.process.collectives or list(clue.collectives)
+    for log in logs:
+        if log.problem:
+            roll.note(f"{log.shown_path} was left out: {log.problem}")
+    roll.close()

@@ -1,0 +1,120 @@
+"""One file, searched as a stream of bytes. Only the lines that a source asks for become text."""
+
+import heapq
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Literal
+
+from debugtool.model import Process, ProcessKey
+
+Kind = Literal["plog", "device", "text", "dump", "graph"]
+
+_BLOCK = 1 << 20
+_LONGEST_LINE = 2048
+_EDGE = 1 << 16
+# An error that repeats without end says nothing new, and each line costs microseconds.
+_MOST_HITS = 20_000
+_LINE_END = re.compile(rb"[\r\n]")
+
+
+@dataclass
+class LogFile:
+    path: Path
+    kind: Kind
+    # What lies before this offset was there before the job began.
+    start: int = 0
+    owner: Process | None = None
+    # Why it could not be read.
+    problem: str | None = None
+
+    @property
+    def shown_path(self) -> str:
+        return os.fsencode(self.path).decode(errors="replace")
+
+    @property
+    def owner_key(self) -> ProcessKey | None:
+        return self.owner.key if self.owner else None
+
+    def read(self, size: int, offset: int = 0) -> bytes:
+        """A negative offset counts from the end."""
+        try:
+            with self.path.open("rb") as file:
+                file.seek(max(self.start, file.seek(0, os.SEEK_END) + offset) if offset < 0 else self.start + offset)
+                return file.read(size)
+        except OSError as error:
+            self.problem = error.strerror
+            return b""
+
+    def head(self) -> str:
+        return _text(self.read(_EDGE))
+
+    def last_lines(self) -> list[str]:
+        data = self.read(_EDGE, -_EDGE)
+        lines = data.splitlines()[len(data) == _EDGE :] or [data]
+        return [text for line in lines if (text := _text(line[:_LONGEST_LINE]).rstrip())]
+
+    def holds(self, needle: bytes) -> bool:
+        return any(needle in block for _, block in self._blocks())
+
+    def lines(self, *needles: bytes) -> Iterator[str]:
+        """The lines that hold one of the needles."""
+        found = (line for _, block in self._blocks() for line in _lines(block, needles, 0))
+        return islice(found, _MOST_HITS)
+
+    def error_lines(self, *needles: bytes, following: int = 0) -> Iterator[str]:
+        """Like `lines`, but it skips the stretches without an error. Each comes with `following` more lines."""
+        blocks = (self.read(size, offset) for offset, size in self._error_spans)
+        return islice((line for block in blocks for line in _lines(block, needles, following)), _MOST_HITS)
+
+    @cached_property
+    def _error_spans(self) -> list[tuple[int, int]]:
+        """Most of a large log has no error, so one pass spares every later one."""
+        markers = (b"[ERROR]", b"[CRITICAL]", b"Error: ") if self.kind == "text" else (b"[ERROR]",)
+        spans = []
+        for offset, block in self._blocks():
+            if found := [(at, block.rfind(marker)) for marker in markers if (at := block.find(marker)) >= 0]:
+                first = _line_start(block, min(first for first, _ in found))
+                spans.append((offset + first, max(last for _, last in found) - first + 2 * _LONGEST_LINE))
+        # A span runs on past its last marker, for the lines that continue that error, but not into the next span.
+        ends = [offset for offset, _ in spans[1:]] + [1 << 62]
+        return [(offset, min(size, end - offset)) for (offset, size), end in zip(spans, ends, strict=False)]
+
+    def _blocks(self) -> Iterator[tuple[int, bytes]]:
+        """Blocks of whole lines, with their offsets."""
+        offset = 0
+        while block := self.read(_BLOCK, offset):
+            if len(block) == _BLOCK:
+                block = block[: _line_start(block, _BLOCK)]
+            yield offset, block
+            offset += len(block)
+
+
+def _text(data: bytes) -> str:
+    return data.decode("utf-8-sig", errors="replace")
+
+
+def _line_start(block: bytes, at: int) -> int:
+    floor = max(0, at - _LONGEST_LINE // 2)
+    return max(block.rfind(b"\n", floor, at), block.rfind(b"\r", floor, at), floor - 1) + 1
+
+
+def _starts(block: bytes, needle: bytes) -> Iterator[int]:
+    at = block.find(needle)
+    while at >= 0:
+        yield _line_start(block, at)
+        at = block.find(needle, at + len(needle))
+
+
+def _lines(block: bytes, needles: tuple[bytes, ...], following: int) -> Iterator[str]:
+    for start, _ in groupby(heapq.merge(*(_starts(block, needle) for needle in needles))):
+        if following:
+            lines = filter(None, block[start : start + 2 * _LONGEST_LINE].splitlines())
+            yield "\n".join(_text(line[:_LONGEST_LINE]).rstrip() for line in islice(lines, 1 + following))
+        else:
+            end = _LINE_END.search(block, start, start + _LONGEST_LINE)
+            yield _text(block[start : end.start() if end else start + _LONGEST_LINE]).rstrip()
