@@ -71,3 +71,17 @@ def test_processes_are_named_by_role():
     assert process_label(Process("h", 42, None, "worker", [], worker_of=0)) == "worker 42 of rank 0"
     assert process_label(Process("h", 42, None, "child", [])) == "child process 42"
     assert process_label(Process("h", 42, None, "launcher", [])) == "the launcher"
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [
+        ("__pyx_pw_11with_cython_5call_back(_object*, _object* const*, long, _object*)", "with_cython.call_back"),
+        ("__pyx_pf_11with_cython_4call_back", "with_cython.call_back"),
+        ("__pyx_pw_6mpi4py_3MPI_4Comm_93Barrier", "mpi4py.MPI.Comm.Barrier"),
+        ("__pyx_pf_6mpi4py_3MPI_4Comm___cinit__", "mpi4py.MPI.Comm.__cinit__"),
+        ("__pyx_f_5numpy_6random_7_common_cont.isra.0", "numpy.random._common.cont"),
+    ],
+)
+def test_cython_functions_have_their_python_names(symbol, name):
+    assert short_function(symbol) == name

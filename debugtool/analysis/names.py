@@ -17,6 +17,7 @@ _TOKEN = re.compile(
 _CLOSERS = {"(": ")", "<": ">", "{": "}", "[": "]"}
 _QUALIFIERS = frozenset({"const", "volatile", "noexcept", "mutable", "&", " "})
 _LAMBDA_CALL = re.compile(r"(\{lambda[#\d]*\})::operator\(\)(?:<\.\.\.>)?")
+_CYTHON = re.compile(r"__pyx_(pw|pf|f|gb)_(\d\w+)")
 
 _ROLE_LABELS = {"main": "the main process", "launcher": "the launcher", "scheduler": "the scheduler"}
 
@@ -45,7 +46,21 @@ def short_function(name: str) -> str:
                 kept.clear()  # what came before was the return type
         elif kept or piece not in "*&":
             kept.append(_collapsed(piece))
-    return _LAMBDA_CALL.sub(r"\1", "".join(kept)) or name
+    short = _LAMBDA_CALL.sub(r"\1", "".join(kept)) or name
+    return _cython_name(*match.groups()) if (match := _CYTHON.fullmatch(short)) else short
+
+
+def _cython_name(kind: str, rest: str) -> str:
+    """Each module and class has its length before it. A `def` function has a serial number, which looks the same."""
+    scopes: list[str] = []
+    while match := re.match(r"(\d+)(.*)", rest):
+        scope, tail = match[2][: int(match[1])], match[2][int(match[1]) :]
+        is_scope = kind == "f" or not scopes or tail[1:2].isdigit() or scope.lstrip("_")[:1].isupper()
+        if not (is_scope and tail.startswith("_") and tail.strip("_")):
+            break
+        scopes.append(scope)
+        rest = tail[1:]
+    return ".".join([*scopes, rest.lstrip("0123456789")])
 
 
 def _top_level_pieces(name: str) -> Iterator[str]:

@@ -1,48 +1,56 @@
-"""Which Python frames the interpreter loop was entered for, on Python 3.13 and later.
+"""Which Python frames the interpreter loop was entered for, on Python 3.12 and later.
 
-py-spy reports this, and up to 3.12 a traceback shows it. Later tracebacks do not, so for a throw at which py-spy is
-rationed it is read from the interpreter's chain of frames, with the offsets that the interpreter publishes.
+py-spy reports this, and up to 3.11 a traceback shows it. Later tracebacks do not, so for a throw at which py-spy is
+rationed it is read from the interpreter's own chain of frames.
 """
 
 from typing import NamedTuple
 
 from debugtool.capture import procfs
-from debugtool.capture.code import Code, CodeMap
+from debugtool.capture.code import CodeMap
 
-_COOKIE = int.from_bytes(b"xdebugpy", "little")
-# For each minor version, the word of _Py_DebugOffsets at which the offsets of a thread's state start, and then a frame's.
-_TABLES = {13: (19, 28), 14: (22, 31)}
-_INTERPRETERS_HEAD, _THREADS_HEAD = 5, 9
 _OWNED_BY_C = 3
 _MOST_LINKS = 5000
 
 
 class _Offsets(NamedTuple):
+    first_interpreter: int
+    first_thread: int
     next_thread: int
-    current_frame: int
     tid: int
-    previous: int
-    executable: int
+    current_frame: int
+    previous_frame: int
+    code: int
     owner: int
+
+
+_PYTHON_3_12 = _Offsets(40, 72, 8, 144, 56, 8, 0, 70)
+# Later versions publish their offsets at the start of _PyRuntime. These are the words that hold them.
+_PUBLISHED = {13: _Offsets(5, 9, 21, 25, 23, 29, 30, 33), 14: _Offsets(5, 9, 24, 28, 26, 32, 33, 36)}
 
 
 def entry_flags(memory: procfs.Memory, code: CodeMap, tid: int) -> tuple[bool, ...]:
     """One flag for each frame of a stopped thread, innermost first. Nothing for other versions."""
     for region in code.regions:
-        if region.elf and region.elf.is_interpreter and (runtime := region.elf.address_of("_PyRuntime")):
-            words = memory.words(region.bias + runtime, 40)
-            tables = _TABLES.get(words[1] >> 16 & 0xFF)
-            if words[0] != _COOKIE or tables is None:
-                break
-            state, frame = words[tables[0] :], words[tables[1] :]
-            offsets = _Offsets(state[2], state[4], state[6], frame[1], frame[2], frame[5])
-            interpreter = memory.word(region.bias + runtime + words[_INTERPRETERS_HEAD])
-            thread = memory.word(interpreter + words[_THREADS_HEAD])
-            return _flags(memory, region, offsets, _current_frame(memory, offsets, thread, tid))
+        elf = region.elf
+        if elf and elf.is_interpreter and (version := elf.address_of("Py_Version")):
+            minor = memory.word(region.bias + version) >> 16 & 0xFF
+            runtime = region.bias + (elf.address_of("_PyRuntime") or 0)
+            if minor == 12:
+                holder = _current_frame(memory, _PYTHON_3_12, runtime, tid)
+                return _flags(memory, _PYTHON_3_12, memory.word(holder), range(0))
+            if minor in _PUBLISHED:
+                words = memory.words(runtime, max(_PUBLISHED[minor]) + 1)
+                offsets = _Offsets(*(words[index] for index in _PUBLISHED[minor]))
+                # Under a specialized call of __init__ lies a frame whose code is part of the interpreter's file.
+                hidden = range(region.start, region.bias + max(part.address + part.size for part in elf.segments))
+                return _flags(memory, offsets, _current_frame(memory, offsets, runtime, tid), hidden)
+            break
     return ()
 
 
-def _current_frame(memory: procfs.Memory, offsets: _Offsets, thread: int, tid: int) -> int:
+def _current_frame(memory: procfs.Memory, offsets: _Offsets, runtime: int, tid: int) -> int:
+    thread = memory.word(memory.word(runtime + offsets.first_interpreter) + offsets.first_thread)
     for _ in range(_MOST_LINKS):
         if not thread:
             break
@@ -52,20 +60,17 @@ def _current_frame(memory: procfs.Memory, offsets: _Offsets, thread: int, tid: i
     return 0
 
 
-def _flags(memory: procfs.Memory, interpreter: Code, offsets: _Offsets, frame: int) -> tuple[bool, ...]:
-    assert interpreter.elf
-    built_in = range(interpreter.start, interpreter.bias + max(s.address + s.size for s in interpreter.elf.segments))
+def _flags(memory: procfs.Memory, offsets: _Offsets, frame: int, hidden_code: range) -> tuple[bool, ...]:
     flags: list[bool] = []
     for _ in range(_MOST_LINKS):
-        data = memory.read(frame, offsets.owner + 1) if frame else b""
+        data = memory.read(frame, offsets.owner + 1)
         if len(data) <= offsets.owner:
             return tuple(flags)
         if data[offsets.owner] >= _OWNED_BY_C:
             flags[-1:] = [True] if flags else []
-        # The frame under a specialized call of __init__ runs code that is part of the interpreter's own file.
-        elif _pointer(data, offsets.executable) not in built_in:
+        elif _pointer(data, offsets.code) not in hidden_code:
             flags.append(False)
-        frame = _pointer(data, offsets.previous)
+        frame = _pointer(data, offsets.previous_frame)
     return ()
 
 

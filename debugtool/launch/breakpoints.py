@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple
 from debugtool.capture import procfs
 from debugtool.capture.arch import HOST
 from debugtool.capture.code import Code, CodeMap
+from debugtool.symbols import runtime
 from debugtool.symbols.elf import ElfFile
 
 SiteKind = Literal["throw", "rethrow", "exit", "return"]
-_RETHROWS = ("_ZSt17rethrow_exceptionNSt15__exception_ptr13exception_ptrE", "__cxa_rethrow_primary_exception")
-_SHARED_RUNTIMES = ("libstdc++", "libc++")
+_RETHROWS = (runtime.RETHROW, "__cxa_rethrow_primary_exception")
 _SANITIZERS = ("libasan", "liblsan", "libtsan", "libhwasan", "libclang_rt.")
 # gdb moves a breakpoint past what it takes for a function's first instructions.
 _PROLOGUE = 256
@@ -46,13 +46,13 @@ def sites_in(region: Code) -> dict[int, Site]:
         return {}
     if library_name(region).startswith(("libc.so", "libc-")):
         return {region.bias + offset: Site("exit") for offset in [elf.address_of("_exit")] if offset}
-    if ".gcc_except_table" not in elf.sections or any(name.startswith(_SHARED_RUNTIMES) for name in elf.needed):
+    if not runtime.may_hold_runtime(elf):
         return {}
     sites = {}
     probe = elf.probe("libstdcxx", "throw")
     if probe and len(registers := re.findall(r"@%?(\w+)(?= |$)", probe[1])) == 2:
         sites[probe[0]] = Site("throw", tuple(registers))
-    elif offset := _defined(elf, "__cxa_throw"):
+    elif offset := _defined(elf, runtime.THROW):
         sites[offset] = Site("throw")
     for name in _RETHROWS if sites else ():
         if offset := _defined(elf, name):
@@ -61,7 +61,7 @@ def sites_in(region: Code) -> dict[int, Site]:
 
 
 def _defined(elf: ElfFile, name: str) -> int | None:
-    return elf.address_of(name) or elf.address_of(name, ".symtab")
+    return elf.address_of(name) or elf.address_of(name, ".symtab") or runtime.unnamed_functions(elf).get(name)
 
 
 class Originals:

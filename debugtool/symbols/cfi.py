@@ -31,6 +31,8 @@ class Row(NamedTuple):
     signal_frame: bool
     # The code was split off a function, so it starts with that function's frame already set up.
     split_off: bool
+    # The address of the function's first instruction.
+    start: int = 0
 
 
 class Reader:
@@ -134,7 +136,7 @@ class UnwindTable:
         blank = Row(0, 0, b"", {}, common.return_register, b"S" in common.augmentation, False)
         initial = _run(common.program, common, blank, 0)
         split_off = _run(program, common, initial, 0)[:2] != initial[:2]
-        return _run(program, common, initial, distance)._replace(split_off=split_off)
+        return _run(program, common, initial, distance)._replace(split_off=split_off, start=address - distance)
 
 
 def _run(program: bytes, common: _Common, initial: Row, distance: int) -> Row:

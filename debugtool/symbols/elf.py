@@ -7,7 +7,7 @@ So the tables are read in bulk, not as one object for each entry.
 import os
 import struct
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -149,11 +149,17 @@ class ElfFile:
                         return int(value)
         return None
 
-    def function_names(self, addresses: Iterable[int]) -> dict[int, str]:
-        """The mangled name of the function around each address. The nearest name is no answer, so sizes must fit."""
+    def function_names(self, addresses: Mapping[int, int]) -> dict[int, str]:
+        """The mangled name of the function around each address. The nearest name is no answer, so sizes must fit.
+
+        Functions written in assembly may have no size, so each address comes with its start in the unwind table.
+        """
         source = self.debug_file if ".symtab" in self.debug_file.sections else self
         table = ".symtab" if ".symtab" in source.sections else ".dynsym"
-        wanted = sorted(set(addresses))
+        wanted = sorted(addresses)
+        by_start: dict[int, list[int]] = {}
+        for address in wanted:
+            by_start.setdefault(addresses[address], []).append(address)
         near = {(address >> _SEARCH_SHIFT) - step for address in wanted for step in (0, 1)}
         symbols = source._contents(table)
         starts = memoryview(symbols)[: len(symbols) - len(symbols) % _SYMBOL.size].cast("Q")[1::3]
@@ -161,7 +167,8 @@ class ElfFile:
         for index in [index for index, start in enumerate(starts) if start >> _SEARCH_SHIFT in near]:
             name_at, info, _, section, start, size = _SYMBOL.unpack_from(symbols, index * _SYMBOL.size)
             if section and info & 15 in _FUNCTION_TYPES:
-                for address in wanted[bisect_left(wanted, start) : bisect_left(wanted, start + size)]:
+                inside = wanted[bisect_left(wanted, start) : bisect_left(wanted, start + size)]
+                for address in inside if size else by_start.get(start, ()):
                     name = source._linked_string(source.sections[table], name_at).partition("@")[0]
                     aliases.setdefault(address, []).append((info >> 4 == 0, name))
         return {address: min(names, key=_alias_order)[1] for address, names in aliases.items()}

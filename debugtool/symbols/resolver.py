@@ -14,6 +14,7 @@ from debugtool.model import Frame, Frames, Thread
 from debugtool.symbols.debuginfo import DebugInfo, SourceFrame
 from debugtool.symbols.demangle import demangle
 from debugtool.symbols.elf import ElfFile
+from debugtool.symbols.runtime import unnamed_functions
 from debugtool.symbols.source import is_user_file, python_frame
 from debugtool.symbols.unwind import Call, Unwinder, Unwound
 
@@ -47,14 +48,17 @@ class Resolver:
 
     def prepare(self, snapshots: Iterable[Snapshot]) -> None:
         """Unwind many stacks first, so that each library's symbols are searched in one pass."""
-        wanted: dict[ElfFile, set[int]] = defaultdict(set)
+        wanted: dict[ElfFile, dict[int, int]] = defaultdict(dict)
         for snapshot in snapshots:
             for thread in snapshot.threads:
                 for call in _distinct(self.unwound(snapshot, thread).calls):
                     if call.code and call.code.elf and call.offset not in self._names[call.code.elf]:
-                        wanted[call.code.elf].add(call.offset)
+                        wanted[call.code.elf][call.offset] = call.row.start if call.row else call.offset
         for elf, offsets in wanted.items():
             found = elf.function_names(offsets)
+            if len(found) < len(offsets):
+                runtime = {start: name for name, start in unnamed_functions(elf).items()}
+                found = {offset: runtime[start] for offset, start in offsets.items() if start in runtime} | found
             self._names[elf].update(
                 (offset, demangle(found[offset]) if offset in found else None) for offset in offsets
             )

@@ -10,7 +10,7 @@ from debugtool.model import Frame
 
 _NOT_THE_USERS = re.compile(
     r"/(site|dist)-packages/|/lib(64)?/python\d\.\d+t?/|^/usr/(lib|include|local/lib|local/include)|^/lib|^<"
-    r"|/include/c\+\+/|/bin/[^/.]+$"
+    r"|/include/c\+\+/|/bin/[^/.]+$|/debugtool/launch/hook/"
 )
 _LINE_LIMIT = 300
 
