@@ -115,6 +115,12 @@ def test_terminate_names_the_exception_that_nothing_caught(work):
     assert "nobody catches this" in result.summary and "terminate called" in result.summary
 
 
+@pytest.mark.parametrize(("literal", "message"), [(True, "a literal"), (False, "a member of the exception")])
+def test_message_of_a_custom_exception_is_read_without_calling_what(work, literal, message):
+    result = work.dbgrun("python", "-c", f"import native; native.throw_fatally({literal})")
+    assert throw_of(result)["message"] == message
+
+
 def test_terminate_without_an_exception_blames_no_earlier_throw(work):
     result = work.dbgrun("python", "-c", "import native; native.swallow(1); native.drop_running_thread()")
     assert (result.verdict["kind"], throw_of(result)) == ("crash", None)

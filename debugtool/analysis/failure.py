@@ -9,7 +9,7 @@ from debugtool.analysis.family import Family, communicating_thread, grouped, ran
 from debugtool.analysis.glue import telling_frame
 from debugtool.analysis.hang import wait_edges, waiting_sentences
 from debugtool.analysis.names import process_label
-from debugtool.analysis.phrases import headline, own_site, verb, who
+from debugtool.analysis.phrases import headline, own_site, python_site, verb, who
 from debugtool.model import Confidence, Failure, Process, Run, Verdict
 
 RANK_ROLES = ("rank", "scheduler", "server")
@@ -98,9 +98,10 @@ def is_essential(process: Process, run: Run) -> bool:
 def _likeness(process: Process) -> Hashable:
     failure = _failure(process)
     frames = failure.exceptions[0].frames if failure.exceptions else failure.thread.frames if failure.thread else ()
-    frame = telling_frame(frames)
+    # An asynchronous framework raises everything from one line of its own, so the user's line counts too.
+    places = [frame and (frame.function, frame.line) for frame in (telling_frame(frames), python_site(frames))]
     types = tuple(exception.type for exception in failure.exceptions)
-    return process.role, failure.kind, failure.signal, failure.recovered, types, frame and (frame.function, frame.line)
+    return process.role, failure.kind, failure.signal, failure.recovered, types, *places
 
 
 def explain_failure(run: Run, candidates: list[Process]) -> Verdict:

@@ -28,7 +28,9 @@ def describe_failure(process: Process, failure: Failure) -> list[str]:
 
 
 def _thrown(throw: Throw) -> str:
-    return f'{throw.type} "{headline(throw.message)}"' if throw.message else throw.type
+    return (
+        f'{throw.type} "{headline(throw.message or "")}"' if throw.message not in (None, "", throw.type) else throw.type
+    )
 
 
 def _raised(exception: PythonException) -> str:

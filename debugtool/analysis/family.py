@@ -32,11 +32,14 @@ class Family:
             seen.add(parent.key)
             yield (process := parent)
 
+    def children(self, process: Process) -> list[Process]:
+        return self._children.get(process.key, [])
+
     def helpers(self, process: Process) -> list[Process]:
         """Its live children, but for ranks and multiprocessing's bookkeepers."""
         return [
             child
-            for child in self._children.get(process.key, ())
+            for child in self.children(process)
             if is_present(child) and child.role != "rank" and child is not process and not _is_bookkeeper(child)
         ]
 

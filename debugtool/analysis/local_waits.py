@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
+from debugtool.analysis.failure_text import describe_failure
 from debugtool.analysis.family import Family
 from debugtool.analysis.names import process_label
 from debugtool.analysis.phrases import doing, headline, own_site, waiting
-from debugtool.analysis.waits import DATALOADER, PYTHON_LOCK, user_frame
+from debugtool.analysis.waits import OPENMP_BARRIER, PYTHON_LOCK, user_frame
 from debugtool.model import Process, Thread, WaitEdge
 
 _MOST_STEPS = 8
@@ -56,12 +57,23 @@ def follow(process: Process, family: Family, depth: int = 0) -> Trail:
     if _holds_an_inherited_lock(process, main):
         reason = "it was forked and has no other thread to release that lock, so it was probably inherited through fork"
         return Trail([sentence, reason], [process], [], "inherited_lock")
-    stuck = [helper for helper in family.helpers(process) if _is_at_work(helper)]
-    if stuck and depth < _MOST_STEPS and (main.wait.kind in ("join", "queue") or main.wait.call == DATALOADER):
+    if process.forked and main.wait.call == OPENMP_BARRIER and len(process.threads) == 1:
+        reason = "it was forked after OpenMP had started, and OpenMP's threads do not survive a fork"
+        return Trail([sentence, reason], [process], [], "inherited_lock")
+    stuck = [
+        helper for helper in family.helpers(process) if _is_at_work(helper) and not (helper.ended and helper.failure)
+    ]
+    if stuck and depth < _MOST_STEPS and (main.wait.kind in ("join", "queue")):
         rest = follow(stuck[0], family, depth + 1)
         edge = WaitEdge([process.key], [helper.key for helper in stuck], main.wait.call)
         return rest._replace(
             sentences=[sentence, *rest.sentences], processes=[*rest.processes, process], edges=[edge, *rest.edges]
+        )
+    dead = [(child, child.failure) for child in family.children(process) if child.ended and child.failure]
+    for child, failure in [(child, failure) for child, failure in dead if not failure.consequence][-1:]:
+        opening, *where = describe_failure(child, failure)
+        return Trail(
+            [sentence, f"{process_label(child)} died before that: {opening}", *where[:1]], [child, process], []
         )
     return Trail([sentence, *_other_threads(process, main)], [process], [])
 

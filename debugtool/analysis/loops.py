@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from debugtool.model import Loop
 
-_SLEEPS = {"sleep", "wait"}
+_SLEEPS = {"sleep", "wait", "join", "select"}
 _POLLS = {
     *("is_completed", "is_set", "is_alive", "exists", "is_file", "isfile", "poll", "empty", "done", "ready", "query"),
     *("check", "locked", "Test", "test", "Testall", "testall", "Testany", "Iprobe", "iprobe", "Improbe"),
@@ -66,9 +66,16 @@ def _kind(loop: ast.While | ast.For) -> Loop | None:
     if not all(_only_waits(statement, tested) for statement in statements):
         return None
     called = _called(loop)
-    if called & _POLLS and called <= _POLLS | _SLEEPS | _REPORTS | _CLOCKS | {"any", "all"}:
+    methods = {
+        node.func.attr for node in ast.walk(loop) if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
+    }
+    if methods & _POLLS and called <= _POLLS | _SLEEPS | _REPORTS | _CLOCKS | {"any", "all"}:
         return "polling"
-    return "sleeping" if called & _SLEEPS else None
+    return "sleeping" if called & _SLEEPS or _has_time_out(loop) else None
+
+
+def _has_time_out(node: ast.AST) -> bool:
+    return any(isinstance(part, ast.keyword) and part.arg == "timeout" for part in ast.walk(node))
 
 
 def _runs_out(test: ast.expr, statements: list[ast.stmt]) -> bool:
@@ -85,6 +92,8 @@ def _runs_out(test: ast.expr, statements: list[ast.stmt]) -> bool:
 
 
 def _only_waits(statement: ast.stmt, tested: set[str]) -> bool:
+    if isinstance(statement, ast.Expr | ast.Assign) and _has_time_out(statement) and len(_called(statement)) == 1:
+        return True
     if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
         function = statement.value.func
         return (getattr(function, "attr", None) or getattr(function, "id", "")) in _SLEEPS | _POLLS | _REPORTS

@@ -15,6 +15,7 @@ DATALOADER = "DataLoader"
 SUBPROCESS = "a child process"
 PYTHON_LOCK = "a lock"
 MUTEX = "a mutex"
+OPENMP_BARRIER = "an OpenMP barrier"
 STANDARD_INPUT = "standard input"
 _MXNET_ENGINE = "MXNet's engine"
 
@@ -65,7 +66,7 @@ _FRAMEWORKS = _rows(
     ("device", "", r"(cu|cuda|hip)(Stream|Device|Event|Ctx)Synchronize\w*|aclrtSynchronize\w+", "{}"),
     ("queue", "torch/utils/data/dataloader.py", r"_get_data|_try_get_data", DATALOADER),
     ("join", "", r"torch::autograd::ReadyQueue::pop", "backward"),
-    ("join", "", r"GOMP_barrier|gomp_(team_)?barrier_wait\w*|__kmp\w*_barrier", "an OpenMP barrier"),
+    ("join", "", r"GOMP_barrier|gomp_(team_)?barrier_wait\w*|__kmp\w*_barrier", OPENMP_BARRIER),
     ("lock", "", r"GOMP_critical\w*|omp_set_(nest_)?lock|__kmpc_critical", "an OpenMP lock"),
     ("input", "", r"builtin_input\w*|PyOS_Readline", "a prompt"),
     *(("input", f"/{module}.py", r".*", "a prompt") for module in ("pdb", "getpass", "code")),
@@ -135,16 +136,17 @@ def recognise_wait(thread: Thread, *, is_main: bool) -> Wait | None:
     has_python = len(head) < len(thread.frames)
     if wait and (is_main or has_python or wait.kind in COMMUNICATION or wait.kind == "lock"):
         return wait
-    if thread.syscall:
+    in_openmp = any(_OPENMP_POOL.search(frame.library or "") for frame in head[:2])
+    if thread.syscall and not in_openmp:
         wait = _first_fit(thread.frames, "standard") or _SYSCALLS.get(thread.syscall)
         wait = wait or Wait(
             "io", f"{thread.syscall} on {thread.syscall_file}" if thread.syscall_file else thread.syscall
         )
-    elif not any(_OPENMP_POOL.search(frame.library or "") for frame in head[:1]):
+    elif in_openmp:
+        wait = Wait("join", OPENMP_BARRIER)
+    else:
         return None
-    if _is_idle(thread, wait, is_main):
-        return Wait("idle", wait.call if wait else "an OpenMP barrier")
-    return wait or Wait("join", "an OpenMP barrier")
+    return Wait("idle", wait.call) if _is_idle(thread, wait, is_main) else wait
 
 
 def framework_wait(frames: Frames) -> Wait | None:
@@ -197,9 +199,9 @@ def _waits_for_gil(frames: Frames) -> bool:
     return on_condition and any(frame.function is None and glue_kind(frame) == INTERPRETER for frame in callers[:1])
 
 
-def _is_idle(thread: Thread, wait: Wait | None, is_main: bool) -> bool:
+def _is_idle(thread: Thread, wait: Wait, is_main: bool) -> bool:
     """A pool's thread or process with nothing to do."""
-    if thread.blocked_by or (wait and wait.call == MUTEX):
+    if thread.blocked_by or wait.call == MUTEX:
         return False
     if not is_main:
         return user_frame(thread.frames) is None
@@ -207,4 +209,4 @@ def _is_idle(thread: Thread, wait: Wait | None, is_main: bool) -> bool:
         unqualified(frame.function) in ("_worker_loop", "worker", "_process_worker")
         for frame in _below_user(thread.frames)
     )
-    return in_pool and wait is not None and wait.call == "Queue.get"
+    return in_pool and wait.call == "Queue.get"

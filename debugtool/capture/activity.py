@@ -46,12 +46,14 @@ def position(thread: PythonThread, directory: str, started: float | None) -> tup
     """Where a thread is, and in what kind of loop. All the lines of a loop that only waits are one place."""
     steps: list[tuple[str, str, int]] = []
     kind = None
-    for frame in reversed(thread.frames):
-        path = absolute(frame.file, directory)
+    paths = [absolute(frame.file, directory) for frame in thread.frames]
+    innermost_own = next((depth for depth, path in enumerate(paths) if is_user_file(path)), None)
+    for depth, frame in reversed(list(enumerate(thread.frames))):
+        path = paths[depth]
         loop = loop_at("".join(source_lines(path, started)), frame.line) if is_user_file(path) else None
-        if loop and loop.kind in ("sleeping", "polling"):
+        if loop and (loop.kind == "sleeping" or (loop.kind == "polling" and depth == innermost_own)):
             return (*steps, (frame.function, frame.file, loop.first)), loop.kind
-        kind = loop.kind if loop else kind
+        kind = (loop.kind if loop.kind == "bounded" else None) if loop else kind
         steps.append((frame.function, frame.file, frame.line))
     return tuple(steps), kind
 

@@ -12,9 +12,13 @@ _PYTHON = re.compile(r"python[\d.]*[a-z]?(-dbg)?( \(deleted\))?")
 _MOST_VARIABLES = 4096
 
 
+def names_python(path: str) -> bool:
+    return bool(_PYTHON.fullmatch(os.path.basename(path)))
+
+
 def is_python(pid: int) -> bool:
     with suppress(OSError):
-        return bool(_PYTHON.fullmatch(os.path.basename(os.readlink(f"/proc/{pid}/exe"))))
+        return names_python(os.readlink(f"/proc/{pid}/exe"))
     return False
 
 

@@ -3,7 +3,6 @@
 import time
 from contextlib import suppress
 
-from debugtool.analysis.ranks import Identity
 from debugtool.capture import procfs, ptrace, pyspy
 from debugtool.capture.activity import Activity
 from debugtool.capture.code import CodeMap, read_code_map
@@ -40,10 +39,6 @@ class Subject:
         with suppress(OSError):
             return procfs.stat(self.pid).state in "Tt"
         return False
-
-    def restart(self, identity: Identity) -> None:
-        """After exec, which replaces the program and where its libraries lie."""
-        self.identity, self._environ = identity, None
 
     def note(self, text: str) -> None:
         if text not in self.notes:

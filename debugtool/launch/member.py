@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Literal
 
 from debugtool.analysis.ranks import Placement
 from debugtool.capture import oom, procfs, ptrace
+from debugtool.capture.identity import is_python, names_python
 from debugtool.capture.snapshot import Snapshot, take_snapshot
 from debugtool.capture.subject import Subject
 from debugtool.launch.channel import Connection, Message
@@ -53,6 +54,7 @@ class Member(Subject):
         super().__init__(pid, parent)
         self.placement = Placement("child")
         self.placed = False
+        self._was_python = is_python(pid)
         self.tracer: Tracer | None = None
         self.inferior: Inferior | None = None
         # It was let go for job control, and is traced again once it runs.
@@ -87,6 +89,13 @@ class Member(Subject):
     @property
     def is_traced(self) -> bool:
         return self.inferior is not None and not self.inferior.gone
+
+    @property
+    def has_left_python(self) -> bool:
+        """It has called exec where no gdb saw it. A process that is ending has no program at all."""
+        with suppress(OSError):
+            return self._was_python and not self.is_traced and not names_python(os.readlink(f"/proc/{self.pid}/exe"))
+        return False
 
     @property
     def ends_under_gdb(self) -> bool:

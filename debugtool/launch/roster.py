@@ -55,14 +55,19 @@ class Roster:
                 if not (is_orphan and member.placed):
                     member.placement, member.placed = placements.get(member.pid, member.placement), True
 
-    def retire(self, member: Member) -> None:
+    def forget(self, member: Member) -> None:
+        """For a process that has called exec: if it is still Python, it comes back as a new member."""
         with self._lock:
             if self._live.get(member.pid) is member:
                 del self._live[member.pid]
+        member.release_resources()
+
+    def retire(self, member: Member) -> None:
+        with self._lock:
+            self.forget(member)
             if member.placement.role in ("rank", "scheduler", "server"):
                 self._ended_ranks.append(member)
             elif member.incident and member.incident.kind == "crash":
                 self._crashed.append(member)
             elif member.incident or member.throws.sites or member.placement.role in ("main", "launcher"):
                 self._ended_others.append(member)
-        member.release_resources()

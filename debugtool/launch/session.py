@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from debugtool.capture import procfs
+from debugtool.capture.identity import is_python
 from debugtool.launch.channel import Channel, Connection, Message
 from debugtool.launch.job import skips_hook
 from debugtool.launch.monitor import Monitor
@@ -39,7 +40,7 @@ class Session:
 
     def run(self) -> Outcome:
         self._inbox.heed_ignored()
-        if skips_hook(self._job.command):
+        if skips_hook(self._job.command) and is_python(self._job.pid):
             with suppress(OSError):
                 self._supervisor.adopt(self._job.pid)
         for addition in self._supervisor.additions:

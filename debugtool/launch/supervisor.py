@@ -122,10 +122,9 @@ class Supervisor:
                 addition.on_message(member, connection, message)
 
     def _welcome(self, member: Member | None, pid: int, message: Message) -> None:
-        if member is None:
-            member = self.roster.admit(pid)
-        elif not message.get("multiprocessing"):
-            member.restart(read_identity(pid, member.identity.parent))
+        if member and not member.is_traced and not message.get("multiprocessing"):
+            self.roster.forget(member)
+        member = self.roster.get(pid) or self.roster.admit(pid)
         member.python_version = message["python"]
         member.notes = [note for note in member.notes if note != _UNHOOKED]
         if message.get("multiprocessing"):
@@ -156,6 +155,8 @@ class Supervisor:
             if not member.is_running:
                 if not member.ends_under_gdb:
                     self.watcher(member).on_ended(member.final_status())
+            elif member.has_left_python:
+                self.roster.forget(member)
             elif member.awaits_tracer and not member.is_stopped:
                 member.activity.note_progress()
                 self.trace(member)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from debugtool.capture import procfs
 from debugtool.capture.arch import Registers
 from debugtool.capture.code import CodeMap
+from debugtool.capture.exceptions import exception_message
 from debugtool.capture.snapshot import RawThread, Snapshot, read_thread
 from debugtool.launch.breakpoints import Site
 from debugtool.launch.budget import TimeBudget
@@ -19,8 +20,6 @@ _MOST_SITES = 48
 _THROWS_PER_SITE = 3
 _MOST_RETHROWS = 12
 _PY_SPY_TIMEOUT = 2.0
-# Exceptions of these classes keep a pointer to their message right after the vtable pointer.
-_MESSAGE_BASES = {"St11logic_error", "St13runtime_error", "N3c105ErrorE"}
 # The runtime's header before a thrown object starts with the object's type.
 _TYPE_BEFORE_OBJECT = 112
 _unwinder = Unwinder()
@@ -78,7 +77,7 @@ class ThrowLog:
             address = memory.word(first) if site.kind == "rethrow" and site.indirect else first
             type_info = second if site.kind == "throw" else memory.word(address - _TYPE_BEFORE_OBJECT)
             mangled = memory.text(memory.word(type_info + 8), 512)
-            message = _message(memory, type_info, address)
+            message = exception_message(memory, type_info, address)
         snapshot = Snapshot(pid, code, [thread], python_problem="py-spy is rationed at throws")
         place = tuple(call.address for call in _unwinder.unwind(thread, code, _SITE_DEPTH).calls)
         throw = self._stored(address, mangled, message) if site.kind == "rethrow" else None
@@ -122,20 +121,3 @@ class ThrowLog:
         self._py_spy.spend(seconds)
         snapshot.time = time.time()
         return seconds
-
-
-def _message(memory: procfs.Memory, type_info: int, address: int) -> str | None:
-    """gdb never calls what() in the target, so the message is known only for classes whose layout is."""
-    for _ in range(12):
-        vtable, name, first, second = memory.words(type_info, 4)
-        mangled = memory.text(name, 64)
-        if mangled in _MESSAGE_BASES:
-            return memory.text(memory.word(address + 8))
-        kind = memory.text(memory.word(memory.word(vtable - 8) + 8), 64)
-        if "__si_class_type_info" in kind:
-            type_info = first
-        elif "__vmi_class_type_info" in kind and memory.word(type_info + 32) >> 8 == 0:
-            type_info = second
-        else:
-            break
-    return None

@@ -298,7 +298,7 @@ def _undo_tracer_stops(inferiors: list[Inferior]) -> None:
     tracees = [inferior.pid for inferior in inferiors if not set(inferior.held_signals.values()) & set(_JOB_CONTROL)]
     for delay in (0.01, 0.1, 0.5) if tracees else ():
         time.sleep(delay)
-        for pid in [*tracees, *(child for pid in tracees for child in _fresh_children(pid))]:
+        for pid in [*tracees, *(child for parent in tracees for child in _fresh_children(parent))]:
             with suppress(OSError):
                 if procfs.stat(pid).state == "T":
                     os.kill(pid, signal.SIGCONT)

@@ -68,7 +68,7 @@ class MemberWatcher:
         if reason == "gdb ended":
             member.note("its gdb ended early, so later throws and crashes cannot be located")
         elif reason == "exec":
-            member.announced_status, member.python_version = 0, None
+            self._supervision.roster.forget(member)
 
     def on_signal(self, inferior: Inferior, thread: str, number: int) -> None:
         code, address, sender = inferior.signal_details(thread)

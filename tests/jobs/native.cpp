@@ -19,8 +19,17 @@ int look_up(int key) { return std::map<int, int>{{1, 10}}.at(key); }
 void refuse(const std::string& why) { throw std::runtime_error(why); }
 
 struct Opaque : std::exception {
-  const char* what() const noexcept override { return "only what() knows"; }
+  const char* what() const noexcept override { return getpid() ? "only what() knows" : ""; }
 };
+struct Literal : std::exception {
+  const char* what() const noexcept override { return "a literal"; }
+};
+struct Member : std::exception {
+  int code = 3;
+  std::string text = "a member of the exception";
+  const char* what() const noexcept override { return text.c_str(); }
+};
+void throw_fatally(bool literal) noexcept { if (literal) throw Literal(); throw Member(); }
 void throw_opaque() { throw Opaque(); }
 
 int swallow(int times) {
@@ -93,7 +102,7 @@ PYBIND11_MODULE(native, m) {
   m.def("swallow_then_set_error", swallow_then_set_error).def("wrap", wrap).def("call_back", call_back);
   m.def("throw_on_bare_thread", throw_on_bare_thread).def("drop_running_thread", drop_running_thread);
   m.def("leave", leave).def("read_at", read_at).def("divide", divide).def("trap", trap).def("descend", descend);
-  m.def("survive_fault", survive_fault).def("exit_on_fault", exit_on_fault);
+  m.def("throw_fatally", throw_fatally).def("survive_fault", survive_fault).def("exit_on_fault", exit_on_fault);
   m.def("crash_at_exit", [] { farewell.armed = true; });
   m.def("join_holding_gil", join_holding_gil).def("cross_locks", cross_locks, unlocked());
   py::class_<Task>(m, "Task").def(py::init<int>()).def("collect", &Task::collect, unlocked());

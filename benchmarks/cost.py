@@ -1,0 +1,178 @@
+"""What dbgrun costs a job, and how fast attach is, beside its peers in one run.
+
+    python benchmarks/cost.py [import] [training] [throws] [attach8] [attach32] [processes]
+
+Needs the `benchmark` extra, gdb, and an otherwise idle machine.
+"""
+
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from debugtool.capture import ptrace
+from debugtool.capture.snapshot import take_snapshot
+
+JOBS = Path(__file__).resolve().parent / "jobs"
+STOCK_GDB = ["gdb", "-nx", "-batch", "-ex", "catch throw", "-ex", "ignore 1 1000000000", "-ex", "run", "--args"]
+MB = 2**20
+
+
+def timed(command):
+    started = time.perf_counter()
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return time.perf_counter() - started
+
+
+def medians(rounds, *commands):
+    """The commands take turns, so that a slow spell of the machine hits all of them."""
+    times = [[timed(command) for command in commands] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def show(work, seconds, baseline, baseline_name="plain"):
+    print(f"{work:<58} {seconds:7.2f} s  {seconds / baseline:5.2f} x {baseline_name} ({baseline:.2f} s)", flush=True)
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return str(listener.getsockname()[1])
+
+
+def torchrun(ranks, job):
+    return [
+        "torchrun",
+        f"--nproc-per-node={ranks}",
+        "--master-addr=127.0.0.1",
+        "--master-port",
+        free_port(),
+        JOBS / job,
+    ]
+
+
+def bench_import():
+    job = ["python", "-c", "import torch"]
+    timed(job)
+    plain, traced, untraced = medians(9, job, ["dbgrun", *job], ["dbgrun", "--no-trace", *job])
+    show("import torch: dbgrun", traced, plain)
+    show("import torch: dbgrun --no-trace", untraced, plain)
+    show("import torch: stock gdb", timed([*STOCK_GDB, *job]), plain)
+
+
+def own_memory(supervisor):
+    """The proportional set size of dbgrun and its gdbs."""
+    total = 0
+    for process in [supervisor, *supervisor.children()]:
+        with suppress(psutil.Error):
+            if process is supervisor or process.name() in ("gdb", "cat"):
+                total += process.memory_full_info().pss
+    return total
+
+
+def bench_training():
+    job = torchrun(2, "ddp.py")
+    plain, traced = medians(3, job, ["dbgrun", *job])
+    show("two-rank DDP with DataLoader workers: dbgrun", traced, plain)
+    supervisor = psutil.Popen(["dbgrun", *job], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    sizes = []
+    while supervisor.poll() is None:
+        sizes.append(own_memory(supervisor) / 2 / MB)
+        time.sleep(1)
+    print(
+        f"memory added for each rank, at half time and near the end: {sizes[len(sizes) // 2]:.0f} and {sizes[-4]:.0f} MB"
+    )
+
+
+def bench_throws():
+    def per_throw(*prefix):
+        output = subprocess.check_output([*prefix, "python", JOBS / "throws.py", "5000"], stderr=subprocess.DEVNULL)
+        return next(float(line.split()[1]) for line in output.splitlines() if line.startswith(b"each")) * 1000
+
+    figures = per_throw(), per_throw("dbgrun", "--every-throw"), per_throw(*STOCK_GDB)
+    print("one caught throw: plain {:.3f} ms, dbgrun --every-throw {:.2f} ms, stock gdb {:.2f} ms".format(*figures))
+    job = ["python", JOBS / "throws.py", "200000"]
+    plain, traced = medians(3, job, ["dbgrun", *job])
+    show("200,000 caught throws: dbgrun", traced, plain)
+
+
+def bench_processes():
+    job = ["python", "-c", "import os\nfor _ in range(1000): os.waitpid(os.fork() or os._exit(0), 0)"]
+    plain, traced = medians(1, job, ["dbgrun", *job])
+    show("1,000 forks: dbgrun", traced, plain)
+
+
+@contextmanager
+def hung_ranks(count):
+    launcher = psutil.Popen(torchrun(count, "hung.py"), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    pids = [int(launcher.stdout.readline()) for _ in range(count)]
+    try:
+        time.sleep(1)
+        yield launcher.pid, pids
+    finally:
+        for process in [launcher, *launcher.children(recursive=True)]:
+            process.kill()
+
+
+def pause_of(pid):
+    pauses = []
+
+    @contextmanager
+    def measured(pid):
+        started = time.perf_counter()
+        with ptrace.paused(pid) as registers:
+            yield registers
+        pauses.append(time.perf_counter() - started)
+
+    take_snapshot(pid, measured)
+    return pauses[0]
+
+
+def bench_attach(count):
+    with hung_ranks(count) as (launcher, pids):
+
+        def loop(*command):
+            return sum(timed([*command, str(pid)]) for pid in pids)
+
+        attach = ["dbgrun", "attach", "--samples", "1", str(launcher)]
+        first = timed(attach)
+        rounds = [(timed(attach), loop("pystack", "remote", "--native-all")) for _ in range(3)]
+        again, pystack = (statistics.median(column) for column in zip(*rounds, strict=True))
+        show(f"attach to {count} hung ranks: dbgrun, first time", first, pystack, "pystack")
+        show(f"attach to {count} hung ranks: dbgrun, again", again, pystack, "pystack")
+        if count <= 8:
+            show(
+                f"attach to {count} hung ranks: py-spy", loop("py-spy", "dump", "--native", "--pid"), pystack, "pystack"
+            )
+            stock = loop("gdb", "-nx", "-batch", "-ex", "thread apply all bt", "-p")
+            show(f"attach to {count} hung ranks: stock gdb", stock, pystack, "pystack")
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            pauses = list(pool.map(pause_of, pids))
+        print(f"a rank stays paused for {statistics.median(pauses) * 1000:.0f} ms, at most {max(pauses) * 1000:.0f} ms")
+
+
+BENCHMARKS = {
+    "import": bench_import,
+    "training": bench_training,
+    "throws": bench_throws,
+    "processes": bench_processes,
+    "attach8": lambda: bench_attach(8),
+    "attach32": lambda: bench_attach(32),
+}
+
+if __name__ == "__main__":
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+    # An installed dbgrun has its bytecode compiled, and a checkout should not be measured without.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        for name in sys.argv[1:] or BENCHMARKS:
+            BENCHMARKS[name]()

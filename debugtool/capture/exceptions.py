@@ -1,0 +1,51 @@
+"""The message of a C++ exception object in another process. what() is never called there: it could do anything."""
+
+import re
+
+from debugtool.capture import procfs
+from debugtool.capture.arch import HOST, X86_64
+
+# Exceptions of these classes keep a pointer to their message right after the vtable pointer.
+_MESSAGE_BASES = {"St11logic_error", "St13runtime_error", "N3c105ErrorE"}
+_DEEPEST_HIERARCHY = 12
+_WHAT_SLOT = 16  # after the two destructors
+_ENTRY = rb"(?:\xf3\x0f\x1e\xfa)?(?:\x55\x48\x89\xe5(?:\x48\x83\xec\x10)?\x48\x89\x7d\xf8)?"
+# The whole x86-64 code of a what() that returns a literal, a member, or (not optimized) a member's c_str().
+_RETURNS_LITERAL = re.compile(_ENTRY + rb"\x48\x8d\x05(....)\x5d?\xc3", re.DOTALL)
+_RETURNS_MEMBER = re.compile(
+    _ENTRY + rb"(?:\x48\x8b\x47(.)\xc3|\x48\x8b\x45\xf8\x48\x83\xc0(.)\x48\x89\xc7\xe8....\xc9\xc3)", re.DOTALL
+)
+_STRING_SIZE = 8  # where std::string keeps its length, after its pointer
+
+
+def exception_message(memory: procfs.Memory, type_info: int, address: int) -> str | None:
+    """None unless the class's layout, or the whole of its what(), is known."""
+    for _ in range(_DEEPEST_HIERARCHY):
+        vtable, name, first, second = memory.words(type_info, 4)
+        mangled = memory.text(name, 64)
+        if mangled in _MESSAGE_BASES:
+            return memory.text(memory.word(address + 8))
+        if mangled == "St9exception":
+            return _read_what(memory, address) if HOST is X86_64 else None
+        kind = memory.text(memory.word(memory.word(vtable - 8) + 8), 64)
+        if "__si_class_type_info" in kind:
+            type_info = first
+        elif "__vmi_class_type_info" in kind and memory.word(type_info + 32) >> 8 == 0:
+            type_info = second
+        else:
+            break
+    return None
+
+
+def _read_what(memory: procfs.Memory, address: int) -> str | None:
+    function = memory.word(memory.word(address) + _WHAT_SLOT)
+    code = memory.read(function, 48)
+    if match := _RETURNS_LITERAL.match(code):
+        return memory.text(function + match.end(1) + int.from_bytes(match[1], "little", signed=True))
+    if match := _RETURNS_MEMBER.match(code):
+        member = address + (match[1] or match[2])[0]
+        size = len(memory.read(memory.word(member), 4096).partition(b"\0")[0])
+        # The function that it calls is taken for c_str() only if the member really is a string of that length.
+        if match[1] or size == memory.word(member + _STRING_SIZE):
+            return memory.text(memory.word(member))
+    return None

@@ -1,0 +1,31 @@
+"""Telling a loop that only waits from one that works or ends."""
+
+import pytest
+
+from debugtool.analysis.loops import loop_at
+
+
+@pytest.mark.parametrize(
+    ("source", "kind"),
+    [
+        ("while not ready():\n time.sleep(1)", "sleeping"),
+        ("while True:\n state = fetch()\n if state == 'go': break\n sleep(1)", "sleeping"),
+        ("while not ready():\n tries += 1\n if tries > 9999: raise TimeoutError\n sleep(1)", "sleeping"),
+        ("while True:\n try: item = q.get(timeout=1); break\n except Empty: pass", "sleeping"),
+        ("while not work.is_completed():\n pass", "polling"),
+        ("while not request.Test():\n pass", "polling"),
+        ("for _ in range(9):\n time.sleep(1)", "bounded"),
+        ("while step < 9:\n step += 1\n sleep(1)", "bounded"),
+        ("while time.time() < end:\n sleep(1)", "bounded"),
+        ("while True:\n if time.monotonic() > end: break\n sleep(1)", "bounded"),
+        ("while True:\n train_step()\n sleep(1)", None),
+        ("while True:\n loss = train_step()\n sleep(1)", None),
+        ("while not done():\n pass", None),
+    ],
+)
+def test_kind_of_loop(source, kind):
+    assert loop_at(source, 2).kind == kind
+
+
+def test_source_that_does_not_parse_has_no_loops():
+    assert loop_at("while (", 1) is None
