@@ -1,4 +1,4 @@
-"""What became of injected faults. It is added after the verdict, which must find the culprit without knowing of them."""
+"""What became of injected faults. It comes after the verdict, which must find the culprit without their help."""
 
 from debugtool.analysis.failure import RANK_ROLES
 from debugtool.analysis.names import process_label

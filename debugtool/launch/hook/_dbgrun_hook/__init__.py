@@ -12,15 +12,26 @@ _PR_SET_PTRACER = 0x59616D61
 _FORKS_TO_SKIP = ("subprocess", "multiprocessing.popen_fork", "multiprocessing.forkserver")
 
 
+def _admit(tracer: int | str) -> None:
+    try:
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (int(tracer), 0, 0, 0)))
+    except Exception:
+        pass  # dbgrun reports the refusal that follows
+
+
+def _pytest_watcher() -> str | None:
+    """Under Yama the pytest plugin sets the hook up with no dbgrun to report to, only to have its watcher admitted."""
+    return None if os.environ.get("DBGRUN_SOCKET") else os.environ.get("DBGRUN_ADMIT")
+
+
 def announce(**facts: object) -> None:
     """Admit dbgrun as a tracer, and wait until it has attached."""
     if link.needs_admission():
-        try:
-            import ctypes
-
-            ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (link.supervisor(), 0, 0, 0)))
-        except Exception:
-            pass  # dbgrun reports the refusal that follows
+        _admit(link.supervisor())
+    elif watcher := _pytest_watcher():
+        _admit(watcher)
     link.tell("hello", python=sys.version.split()[0], **facts)
 
 
@@ -31,6 +42,9 @@ def _after_fork() -> None:
 
 
 def watch() -> None:
+    if watcher := _pytest_watcher():
+        os.register_at_fork(after_in_child=lambda: _admit(watcher))
+        return
     os.register_at_fork(after_in_child=_after_fork)
     failures.watch()
     imports.after_import("threading", failures.watch_threads)

@@ -1,4 +1,4 @@
-"""The faults themselves. Each is the real thing, so that the job and its launcher react as they would to an accident."""
+"""The faults themselves. Each is real, so that the job and its launcher react as they would to an accident."""
 
 from __future__ import annotations
 

@@ -1,0 +1,121 @@
+"""When a test's processes are captured, and putting the capture into its failure report."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from debugtool.pytest_plugin.remote import Remote
+
+# On a report: the text of the capture that belongs to it.
+CAPTURE_ATTRIBUTE = "dbgrun_capture"
+# Harnesses with a time limit of their own: module, base class, function from a test's id to its seconds.
+_HARNESSES = (("torch.testing._internal.common_distributed", "MultiProcessTestCase", "get_timeout"),)
+_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGQUIT, signal.SIGABRT)
+# A slow test may hang only much later, so it is captured again each time that its age has doubled.
+_DOUBLINGS = 16
+_CAPTURE_MARGIN = 6.0
+
+
+class Overruns:
+    def __init__(self, after: float) -> None:
+        self._after = after
+        self._remote: Remote | None = None
+        # On the monotonic clock: when to capture the running test, and when to for the sake of pytest-timeout.
+        self._moments: list[float] = []
+        self._before_timeout = 0.0
+        self._started = 0.0
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """Under pytest-xdist only the workers get here, and each watches its own tests."""
+        if session.items and not session.config.getoption("collectonly"):
+            self._remote = Remote(session.config.invocation_params.dir)
+            sys.addaudithook(self._hold_kill)
+
+    def pytest_unconfigure(self) -> None:
+        self._moments = []
+        if self._remote:
+            self._remote.close()
+
+    def _hold_kill(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """However slow the capture, the harness does not get to end the test's processes before it is done."""
+        if event in ("os.kill", "os.killpg") and arguments[1] in _ENDING_SIGNALS and (remote := self._overrun()):
+            remote.capture()
+
+    def _overrun(self) -> Remote | None:
+        """The watcher, if it has anything to say."""
+        is_due = any(moment <= time.monotonic() for moment in self._moments[:1])
+        return self._remote if is_due and self._remote and self._remote.owner == os.getpid() else None
+
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> None:
+        self._before_timeout = time.monotonic() + _shortly_before(settings.timeout)
+        if self._moments:  # the limit is on the test function alone, and its fixtures are already set up
+            self._schedule(item)
+
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
+    def pytest_timeout_cancel_timer(self) -> None:
+        self._before_timeout = 0.0
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, Any, None]:
+        self._started = time.monotonic()
+        self._schedule(item)
+        yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, None]:
+        if limit := _harness_limit(item):
+            self._schedule(item, time.monotonic() + _shortly_before(limit))
+        yield
+
+    def _schedule(self, item: pytest.Item, *last_chances: float) -> None:
+        known = [moment for moment in (*last_chances, self._before_timeout) if moment > self._started]
+        doublings = [self._started + self._after * 2**count for count in range(_DOUBLINGS)]
+        self._moments = [moment for moment in doublings if not known or moment < min(known) - _CAPTURE_MARGIN]
+        self._moments += sorted(known)[:1]
+        if self._remote:
+            self._remote.schedule(item.nodeid, self._started, self._moments)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        if report.failed and (remote := self._overrun()) and (text := remote.take()):
+            _add_to_failure(report, text)
+        if report.when == "teardown":
+            self._finish()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_enter_pdb(self) -> None:
+        self._finish()
+
+    def _finish(self) -> None:
+        self._moments = []
+        if self._remote and self._remote.owner == os.getpid():
+            self._remote.finish()
+
+
+def _shortly_before(limit: float) -> float:
+    return max(limit - max(_CAPTURE_MARGIN, limit / 10), limit / 2)
+
+
+def _harness_limit(item: pytest.Item) -> float | None:
+    case = getattr(item, "instance", None)
+    for name, base, function in _HARNESSES:
+        module = sys.modules.get(name)
+        if case is not None and hasattr(module, function) and isinstance(case, getattr(module, base, ())):
+            return float(getattr(module, function)(case.id()))
+    return None
+
+
+def _add_to_failure(report: pytest.TestReport, text: str) -> None:
+    """JUnit XML has the failure's own text, but leaves out a report's sections."""
+    setattr(report, CAPTURE_ATTRIBUTE, text)
+    if add_section := getattr(report.longrepr, "addsection", None):
+        add_section("dbgrun", text)
+    else:
+        report.longrepr = f"{report.longrepr}\n\n{text}"

@@ -1,0 +1,47 @@
+"""Failures that a later attempt turned green. Attempts are told apart by their set-up, so any rerun plugin will do."""
+
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from debugtool.pytest_plugin.overruns import CAPTURE_ATTRIBUTE
+
+_PROPERTY = "dbgrun_earlier_failure"
+_THIS_ATTEMPT = pytest.StashKey[list[str]]()
+
+
+class Reruns:
+    def __init__(self) -> None:
+        self._earlier: dict[str, list[str]] = {}
+        self._passed: dict[str, bool] = {}
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, Any, None]:
+        # Properties reach both JUnit XML and the controller of pytest-xdist.
+        item.user_properties += [(_PROPERTY, text) for text in item.stash.get(_THIS_ATTEMPT, [])]
+        item.stash[_THIS_ATTEMPT] = []
+        yield
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        if report.failed:
+            crash = getattr(report.longrepr, "reprcrash", None)
+            headline = (crash.message if crash else str(report.longrepr)).strip().partition("\n")[0]
+            text = f"{headline}\n{getattr(report, CAPTURE_ATTRIBUTE, '')}".strip()
+            item.stash.setdefault(_THIS_ATTEMPT, []).append(text)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if earlier := [str(text) for name, text in report.user_properties if name == _PROPERTY]:
+            if earlier != self._earlier.get(report.nodeid):
+                self._earlier[report.nodeid], self._passed[report.nodeid] = earlier, True
+            self._passed[report.nodeid] &= report.passed
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        green = [name for name, passed in self._passed.items() if passed]
+        if green:
+            terminalreporter.write_sep("=", "dbgrun: failed, and passed only when run again", yellow=True)
+        for name in green:
+            terminalreporter.write_sep("_", name, yellow=True)
+            terminalreporter.write_line("\n\n".join(self._earlier[name]))

@@ -1,0 +1,98 @@
+"""The process that captures pytest and everything under it, at the moments that pytest has named."""
+
+import os
+import sys
+import time
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING
+
+from debugtool.capture import procfs
+from debugtool.errors import DbgrunError
+from debugtool.messages import say
+
+if TYPE_CHECKING:
+    from debugtool.findings import Findings
+
+_LIFE_CHECK = 1.0
+
+
+def main() -> None:
+    line, pytest = Connection(int(sys.argv[1])), int(sys.argv[2])
+    # Tests that wait for all their children, or end them, must not find this one.
+    if os.fork():
+        os._exit(0)
+    line.send(os.getpid())
+    _Watcher(pytest, line).serve()
+
+
+class _Watcher:
+    def __init__(self, pytest: int, line: "Connection") -> None:
+        self._line = line
+        self._pytest, self._pytest_start = pytest, procfs.stat(pytest).start
+        self._test, self._started = "", 0.0
+        self._moments: list[float] = []
+        self._text: str | None = None
+        self._findings: Findings | None = None
+
+    def serve(self) -> None:
+        import debugtool.attach  # noqa: F401 - when a capture is due, there is no time for it
+
+        line = self._line
+        with suppress(EOFError, OSError):
+            # A forked child of pytest can keep the line open after pytest has gone.
+            while procfs.is_running(self._pytest, self._pytest_start):
+                wait = min([_LIFE_CHECK, *(moment - time.monotonic() for moment in self._moments[:1])])
+                if not line.poll(max(wait, 0)):
+                    self._capture_if_due()
+                    continue
+                request, *arguments = line.recv()
+                if request == "schedule":
+                    self._test, self._started, self._moments = arguments
+                elif request == "finish":
+                    self._drop()
+                elif request == "close":
+                    break
+                else:
+                    line.send((arguments[0], self._answer(request)))
+        # pytest-timeout's thread method, a CI runner or Ctrl-C ended the run, and the test got no report.
+        if self._text:
+            say(f"pytest ended during {self._text}")
+
+    def _answer(self, request: str) -> str | None:
+        if request == "capture":
+            if self._text is None:
+                self._capture_if_due()
+            return None
+        text, self._text, self._findings = self._text, None, None
+        return text
+
+    def _drop(self) -> None:
+        if self._findings:
+            self._findings.withdraw()
+        self._moments, self._text, self._findings = [], None, None
+
+    def _capture_if_due(self) -> None:
+        if not self._moments or self._moments[0] > time.monotonic():
+            return
+        opening = f"{self._test}, captured {time.monotonic() - self._started:.0f} s after its start:"
+        try:
+            if report := self._capture():
+                self._text = f"{opening}\n{report}"
+        except Exception as error:
+            reason = str(error) if isinstance(error, DbgrunError) else f"internal error: {error!r}"
+            self._text = self._text or f"{self._test} overran, but could not be captured: {reason}"
+        self._moments = [moment for moment in self._moments if moment > time.monotonic()]
+
+    def _capture(self) -> str | None:
+        from debugtool.attach import attach
+        from debugtool.findings import Findings
+        from debugtool.render.formats import render
+
+        run = attach([self._pytest])
+        if self._text and run.verdict.kind != "hang" and self._line.poll():
+            return None  # pytest gave up on the test meanwhile, so the earlier capture says more
+        self._findings = self._findings or Findings(None)
+        path = self._findings.save(run)
+        # JUnit XML is published, so it is redacted like the other forms that are made for sharing.
+        return render(run, "text", redact=True) + (f"\nstored in {path.parent}" if path else "")
