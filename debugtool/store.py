@@ -1,8 +1,16 @@
-"""Runs on disk. The stored form lists each stack once; the JSON report spells every stack out."""
+"""Runs on disk. The stored form lists each stack once; the JSON report spells every stack out.
 
+Either may come from a stranger, so reading one builds plain data within limits, and opens nothing that it names.
+"""
+
+import json
 import os
+import stat
 import tempfile
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import msgspec
 
@@ -12,11 +20,21 @@ from debugtool.model import FORMAT, Frame, Frames, Run
 DEFAULT_ROOT = Path("dbgrun-out")
 RUN_FILE = "run.json"
 
+MOST_BYTES = 256 << 20
+# A value takes two bytes in the file and up to sixty in memory.
+MOST_COMMAS = 16_000_000
+MOST_PROCESSES = 200_000
+MOST_FRAMES_IN_STACK = 10_000
+# A small stored run can name one long stack a million times.
+MOST_SPELLED_OUT = 8 << 30
 
-class _Stored(msgspec.Struct):
-    format: int
-    stacks: list[list[Frame]]
-    run: msgspec.Raw
+_WHAT_IT_READS = "dbgrun reads a run folder, its run.json, the output of `dbgrun report --format json`, or a core file."
+
+
+class _Envelope(msgspec.Struct):
+    format: int | None = None
+    stacks: list[msgspec.Raw] | None = None
+    run: msgspec.Raw = msgspec.Raw(b"null")
 
 
 def encode_report(run: Run) -> bytes:
@@ -26,13 +44,7 @@ def encode_report(run: Run) -> bytes:
 def encode_stored(run: Run) -> bytes:
     numbers: dict[Frames, int] = {}
     body = msgspec.json.encode(run, enc_hook=lambda frames: numbers.setdefault(frames, len(numbers)))
-    return msgspec.json.encode(_Stored(FORMAT, [list(frames) for frames in numbers], msgspec.Raw(body)))
-
-
-def decode(data: bytes) -> Run:
-    stored = msgspec.json.decode(data, type=_Stored)
-    stacks = [Frames(frames) for frames in stored.stacks]
-    return msgspec.json.decode(stored.run, type=Run, dec_hook=lambda _, number: stacks[number])
+    return msgspec.json.encode({"format": FORMAT, "stacks": list(map(list, numbers)), "run": msgspec.Raw(body)})
 
 
 def write_private(path: Path, data: bytes) -> None:
@@ -52,8 +64,147 @@ def save(run: Run, folder: Path, name: str = RUN_FILE) -> None:
     write_private(folder / name, encode_stored(run))
 
 
-def load(path: Path) -> Run:
+def latest(root: Path = DEFAULT_ROOT) -> Path:
+    """The folder that was last written to. Names do not tell: a long job's folder may be older than its report."""
+    written = []
+    for file in root.glob("*/*.json"):
+        with suppress(OSError):
+            written.append((file.stat().st_mtime_ns, file.parent))
+    if not written:
+        raise DbgrunError(
+            f"there is no stored run under {root.absolute()}.\n"
+            "Name a run folder or file, or change to the folder that the job was started in."
+        )
+    return max(written)[1]
+
+
+def open_regular(path: Path) -> BinaryIO:
+    """Opening a pipe would wait for a writer, and opening a device can act on it."""
     try:
-        return decode((path / RUN_FILE if path.is_dir() else path).read_bytes())
-    except (OSError, msgspec.DecodeError) as error:
-        raise DbgrunError(f"cannot read {path}: {error}") from error
+        status = path.stat()
+        if stat.S_ISREG(status.st_mode):
+            return path.open("rb")
+    except OSError as error:
+        raise DbgrunError(f"cannot read {path}: {error.strerror}") from error
+    raise DbgrunError(
+        f"cannot read {path}: it is not a regular file ({stat.filemode(status.st_mode)}). "
+        "To read a pipe, give `-` and send it to standard input."
+    )
+
+
+def load(path: Path) -> Run:
+    """A run folder, a stored run or a JSON report."""
+    if os.path.isdir(path):
+        path /= RUN_FILE
+    with open_regular(path) as file:
+        return read(file, str(path))
+
+
+def read(file: BinaryIO, name: str) -> Run:
+    try:
+        _check_size(os.fstat(file.fileno()).st_size)
+        data = file.read(MOST_BYTES + 1)
+        _check_size(len(data))
+        return decode(data)
+    except OSError as error:
+        raise DbgrunError(f"cannot read {name}: {error.strerror}") from error
+    except DbgrunError as error:
+        raise DbgrunError(f"cannot read {name}: {error}") from error
+
+
+def _check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise DbgrunError(
+            f"it has {size:,} bytes or more, and the limit is {MOST_BYTES >> 20} MiB. "
+            "For a large job, use the run folder's run.json, which is far smaller than the JSON report."
+        )
+
+
+def _check_count(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise DbgrunError(f"it has {count:,} {what}, and the limit is {limit:,}. Capture fewer ranks, with --rank.")
+
+
+def decode(data: bytes) -> Run:
+    _check_count(data.count(b","), MOST_COMMAS, "comma-separated values")
+    try:
+        run = _decode_document(_parse(data))
+    except msgspec.ValidationError as error:
+        raise DbgrunError(f"it is not a valid run: {str(error)[:300]}. Ask for the file as dbgrun wrote it.") from error
+    _check_count(len(run.processes), MOST_PROCESSES, "processes")
+    return run
+
+
+def _parse(data: bytes) -> msgspec.Raw:
+    """Checks the syntax alone, so that a broken file is not mistaken for a wrong field."""
+    try:
+        text = data.decode(json.detect_encoding(data))
+        if not text or text.isspace():
+            raise DbgrunError("it is empty. Copy or download it again.")
+        return msgspec.json.decode(text, type=msgspec.Raw)
+    except RecursionError:
+        raise DbgrunError(f"it is nested too deeply: a run needs fewer than 20 levels. {_WHAT_IT_READS}") from None
+    except (UnicodeDecodeError, msgspec.DecodeError) as error:
+        if "truncated" in str(error) or "end of data" in str(error):
+            raise DbgrunError(f"it is truncated after {len(data):,} bytes. Copy or download it again.") from error
+        if isinstance(error, UnicodeDecodeError):
+            cause = f"byte {error.start:,} is not UTF-8 or UTF-16 text. Unpack the file, or save it as UTF-8"
+        else:
+            cause = str(error)
+        raise DbgrunError(f"{cause}.\n{_WHAT_IT_READS}") from error
+
+
+def _decode_document(document: msgspec.Raw) -> Run:
+    _check_format(document)
+    envelope = msgspec.json.decode(document, type=_Envelope)
+    if envelope.stacks is None:
+        return msgspec.json.decode(document, type=Run, dec_hook=_spelled_stacks())
+    return msgspec.json.decode(envelope.run, type=Run, dec_hook=_numbered_stacks(envelope.stacks))
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+def _check_format(document: msgspec.Raw) -> None:
+    """Before anything else, since a newer format may have changed all the rest."""
+    try:
+        version = msgspec.json.decode(document, type=_Version).format
+    except msgspec.ValidationError as error:
+        raise DbgrunError(f"it is JSON, but not from dbgrun: {error}.\n{_WHAT_IT_READS}") from error
+    if not 1 <= version <= FORMAT:
+        fix = "It is from a newer dbgrun: `pip install --upgrade dbgrun`." if version > FORMAT else _WHAT_IT_READS
+        raise DbgrunError(f"it has format {version!s:.20}, and this dbgrun reads formats up to {FORMAT}. {fix}")
+
+
+def _checked(frames: list[Frame]) -> Frames:
+    if len(frames) > MOST_FRAMES_IN_STACK:
+        raise ValueError(f"a stack has {len(frames):,} frames, and the limit is {MOST_FRAMES_IN_STACK:,}")
+    return Frames(frames)
+
+
+def _spelled_stacks() -> Callable[[type, Any], Frames]:
+    seen: dict[Frames, Frames] = {}
+
+    def stack(_: type, value: Any) -> Frames:
+        frames = _checked(msgspec.convert(value, list[Frame]))
+        return seen.setdefault(frames, frames)
+
+    return stack
+
+
+def _numbered_stacks(table: list[msgspec.Raw]) -> Callable[[type, Any], Frames]:
+    stacks: dict[int, Frames] = {}
+    spelled_out = 0
+
+    def stack(_: type, number: Any) -> Frames:
+        nonlocal spelled_out
+        if type(number) is not int or not 0 <= number < len(table):
+            raise ValueError(f"{number!r:.40} is not the number of one of its {len(table):,} stacks")
+        spelled_out += len(table[number])
+        _check_count(spelled_out, MOST_SPELLED_OUT, "bytes of stacks once they are spelled out")
+        if number not in stacks:
+            stacks[number] = _checked(msgspec.json.decode(table[number], type=list[Frame]))
+        return stacks[number]
+
+    return stack

@@ -7,7 +7,10 @@ from pathlib import Path
 from debugtool.capture import procfs
 
 _CAP_SYS_PTRACE = 19
-CONTAINER_FIX = "Allow ptrace: `docker run --cap-add SYS_PTRACE`, or add SYS_PTRACE to the pod's capabilities."
+CONTAINER_FIX = (
+    "In Docker, use `docker run --cap-add SYS_PTRACE`; "
+    "in Kubernetes, set `securityContext.capabilities.add: [SYS_PTRACE]` on the container."
+)
 
 
 def yama_scope() -> int:
@@ -18,6 +21,10 @@ def yama_scope() -> int:
 
 def may_trace_anything() -> bool:
     return bool(int(procfs.fields(os.getpid(), "status")["CapEff"], 16) >> _CAP_SYS_PTRACE & 1)
+
+
+def has_seccomp_filter() -> bool:
+    return procfs.fields(os.getpid(), "status").get("Seccomp") == "2"
 
 
 def yama_ban() -> str | None:
@@ -49,6 +56,6 @@ def explain_refusal(pid: int, error: OSError) -> str:
             "kernel.yama.ptrace_scope is 1 and the process has not admitted dbgrun. "
             "Run this command with sudo, or start the job as `dbgrun COMMAND` next time."
         )
-    if procfs.fields(os.getpid(), "status").get("Seccomp") == "2":
+    if has_seccomp_filter():
         return f"ptrace is refused, and a seccomp filter is active. {CONTAINER_FIX}"
     return "ptrace is refused: the process is not dumpable, or a security module forbids it. Try sudo."

@@ -1,6 +1,7 @@
 """The `dbgrun` command. A first word that is no subcommand starts the user's own command."""
 
 import importlib
+import os
 import sys
 
 import click
@@ -9,8 +10,7 @@ from debugtool.errors import CANNOT_START, DbgrunError
 from debugtool.messages import say
 
 # Each is imported only when it is used, since a job waits for whatever dbgrun imports first.
-SUBCOMMANDS = {name: f"debugtool.cli.{name}" for name in ("run", "attach", "ps", "report", "shell")}
-SUBCOMMANDS["mixed-bt"] = "debugtool.cli.mixed_bt"
+SUBCOMMANDS = ("run", "attach", "ps", "report", "doctor", "shell", "mixed-bt", "completion")
 
 _HELP = """Run a job, and if it fails or hangs, say which rank, where and why.
 
@@ -20,8 +20,9 @@ _HELP = """Run a job, and if it fails or hangs, say which rank, where and why.
   dbgrun --hang-after 120 --on-hang kill mpirun -n 4 python train.py
   dbgrun attach 4242
   dbgrun report --format markdown
+  dbgrun doctor
 
-`dbgrun run --help` lists the options that go before COMMAND."""
+Options go before COMMAND. Each subcommand has its own --help, with examples."""
 
 
 class _Commands(click.Group):
@@ -31,8 +32,17 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in SUBCOMMANDS:
             return None
-        command: click.Command = importlib.import_module(SUBCOMMANDS[cmd_name]).command
+        command: click.Command = importlib.import_module(f"debugtool.cli.{cmd_name.replace('-', '_')}").command
         return command
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        run = self.get_command(ctx, "run")
+        assert run
+        params = [*run.params, *self.get_params(ctx)]
+        records = (param.get_help_record(ctx) for param in params if isinstance(param, click.Option))
+        with formatter.section("Options"):
+            formatter.write_dl([record for record in records if record])
+        self.format_commands(ctx, formatter)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         is_job = args and args[0] not in (*SUBCOMMANDS, "-h", "--help", "--version")
@@ -51,6 +61,10 @@ def dbgrun() -> None:
 
 
 def main() -> None:
+    if "_DBGRUN_COMPLETE" in os.environ:
+        from debugtool.cli.completion import teach_click
+
+        teach_click()
     try:
         sys.exit(dbgrun.main(prog_name="dbgrun", standalone_mode=False))
     except DbgrunError as error:

@@ -5,21 +5,55 @@ from pathlib import Path
 
 import click
 
-from debugtool import store
+from debugtool import api, store
 from debugtool.cli import options
+from debugtool.messages import say
+from debugtool.model import Run
 from debugtool.render.formats import Form, render_pieces
 from debugtool.render.terminal import print_report, write_quietly
 
 
-@click.command("report", short_help="Show a stored run.")
-@click.option("--format", "form", type=click.Choice(["text", "markdown", "json", "html"]), default="text")
+@click.command("report", short_help="Show a stored run, a JSON report or a core file.")
+@click.option("--format", "form", type=click.Choice(api.FORMS), default="text", show_default=True)
+@click.option(
+    "--logs",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Also read the framework logs in this folder; with no PATH, read only them. Can be repeated.",
+)
 @options.all_frames
 @options.no_redact
-@click.argument("path", type=click.Path(path_type=Path))
-def command(path: Path, form: Form, all_frames: bool, redact: bool) -> None:
-    """Write the report of a stored run to standard output."""
-    run = store.load(path)
+@click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(allow_dash=True, path_type=Path))
+def command(paths: tuple[Path, ...], logs: tuple[Path, ...], form: Form, all_frames: bool, redact: bool) -> None:
+    """Write a report to standard output. Neither gdb nor the job is needed.
+
+    PATH is a run folder, a run.json, a JSON report, a core file, or - for JSON on standard input. Several are merged
+    as parts of one job. With none, it is the latest run under ./dbgrun-out.
+
+    \b
+      dbgrun report
+      dbgrun report --format markdown > issue.md
+      dbgrun report out/node1 out/node2 --format html > report.html
+      dbgrun report attached.json
+      dbgrun report core.4242
+      dbgrun report --logs ~/ascend/log
+    """
+    run = _load(paths, logs)
     if form == "text":
         print_report(run, sys.stdout, all_frames=all_frames)
-    else:
-        write_quietly(sys.stdout, render_pieces(run, form, all_frames=all_frames, redact=redact))
+        return
+    # These are files for other machines, whatever this one's locale is.
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    write_quietly(sys.stdout, render_pieces(run, form, all_frames=all_frames, redact=redact))
+
+
+def _load(paths: tuple[Path, ...], logs: tuple[Path, ...]) -> Run:
+    if paths == (Path("-"),):
+        return api.with_logs(store.read(sys.stdin.buffer, "standard input"), list(logs))
+    if Path("-") in paths:
+        raise click.UsageError("- cannot be merged with other paths. Save standard input to a file first.")
+    if not paths and not logs:
+        paths = (store.latest(),)
+        say(f"the latest run is {paths[0]}")
+    return api.load_run(*paths, logs=logs)

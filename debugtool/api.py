@@ -1,0 +1,82 @@
+"""The functions that docs/api.md promises. Each imports only what it needs."""
+
+import os
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from debugtool import store
+from debugtool.errors import DbgrunError
+from debugtool.model import Run
+
+StrPath = str | os.PathLike[str]
+
+FORMS = ("text", "markdown", "json", "html")
+
+
+def capture_pids(
+    pids: Iterable[int], *, ranks: Collection[int] | None = None, samples: int = 3, with_locals: bool = False
+) -> Run:
+    """Capture running Python processes, and every one under them, as `dbgrun attach` does. Nothing is written."""
+    from debugtool.attach import attach
+
+    if samples < 1:
+        raise DbgrunError(f"samples is {samples}, and has to be 1 or more")
+    return attach(pids, ranks=ranks, samples=samples, with_locals=with_locals)
+
+
+def load_run(*paths: StrPath, logs: Iterable[StrPath] = ()) -> Run:
+    """Read run folders, stored runs, JSON reports or core files as one run; with no path, the latest run."""
+    folders = [Path(logs)] if isinstance(logs, str | os.PathLike) else list(map(Path, logs))
+    if folders and not paths:
+        from debugtool.evidence import run_from_logs
+
+        return run_from_logs(folders)
+    return with_logs(_read(list(map(Path, paths)) or [store.latest()]), folders)
+
+
+def with_logs(run: Run, folders: list[Path]) -> Run:
+    # Given no folders, add_evidence would look where the run's own variables point.
+    if not folders:
+        return run
+    from debugtool.analysis.verdict import judge
+    from debugtool.evidence import add_evidence
+
+    add_evidence(run, folders)
+    return judge(run)
+
+
+def _read(paths: list[Path]) -> Run:
+    cores = [path for path in paths if _is_elf(path)]
+    if not cores:
+        from debugtool.cluster.merge import load_runs
+
+        return load_runs(paths)
+    if other := next((path for path in paths if path not in cores), None):
+        raise DbgrunError(f"{cores[0]} is a core file and {other} is not. Report on each kind by itself.")
+    from debugtool.core.process import run_from_cores
+
+    return run_from_cores(cores)
+
+
+def _is_elf(path: Path) -> bool:
+    if os.path.isdir(path):
+        return False
+    with store.open_regular(path) as file:
+        return file.read(4) == b"\x7fELF"
+
+
+def save_run(run: Run, folder: StrPath) -> None:
+    """Write `folder`/run.json, in one step and for its owner only."""
+    try:
+        store.save(run, Path(folder))
+    except OSError as error:
+        raise DbgrunError(f"cannot store the run in {folder}: {error.strerror}") from error
+
+
+def render_run(run: Run, format: str = "text", *, all_frames: bool = False, redact: bool | None = None) -> str:
+    """The report as text, markdown, json or html. Unless `redact` says otherwise, all but text are redacted."""
+    from debugtool.render.formats import render
+
+    if format not in FORMS:
+        raise DbgrunError(f"the format {format!r} is not one of {', '.join(FORMS)}")
+    return render(run, format, all_frames=all_frames, redact=redact)  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""Core files: the same snapshots and stacks as from a live process."""

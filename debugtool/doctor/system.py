@@ -1,0 +1,96 @@
+"""The kernel's rules and the container's limits."""
+
+import os
+import resource
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from debugtool.capture import permissions, procfs
+from debugtool.capture.arch import SUPPORTED
+from debugtool.doctor import Check
+from debugtool.errors import DbgrunError
+from debugtool.launch.preflight import check_folder
+
+CGROUPS = Path("/sys/fs/cgroup")
+SHARED_MEMORY = Path("/dev/shm")
+_MIB = 1 << 20
+_LITTLE_MEMORY = 1024 * _MIB
+# What Docker and Kubernetes give unless they are asked for more.
+_DEFAULT_SHARED_MEMORY = 64 * _MIB
+_FEW_TASKS = 512
+_FEW_FILES = 1024
+# Version 1 of cgroups writes "no limit" as a number near 2**63.
+_NO_LIMIT = 1 << 60
+
+
+def check_kernel() -> Check:
+    system, pid = os.uname(), os.getpid()
+    found = f"{system.sysname} {system.release} {system.machine}"
+    if system.machine not in SUPPORTED:
+        return Check("kernel", "fault", found, f"Only {' and '.join(SUPPORTED)} processors are supported.")
+    if not os.path.exists(f"/proc/{pid}/task/{pid}/children"):
+        fix = "Mount /proc, and use a kernel with CONFIG_PROC_CHILDREN, as those of the large distributions have."
+        return Check("kernel", "fault", f"{found}, without /proc/PID/task/TID/children", fix)
+    return Check("kernel", "ok", found)
+
+
+def check_yama() -> Check:
+    scope, privileged = permissions.yama_scope(), permissions.may_trace_anything()
+    found = f"kernel.yama.ptrace_scope is {scope}" if scope else "does not restrict tracing"
+    in_container = f"In a container, the host's setting holds. {permissions.CONTAINER_FIX}"
+    if ban := permissions.yama_ban():
+        return Check("Yama", "fault", found, ban.partition(". ")[2] + (f"\n{in_container}" if scope == 2 else ""))
+    if scope and not privileged:
+        fix = f"Use `sudo dbgrun attach`, or run `sudo sysctl kernel.yama.ptrace_scope=0`.\n{in_container}"
+        return Check("Yama", "warning", f"{found}: dbgrun can launch jobs, but attach only to those", fix)
+    return Check("Yama", "ok", f"{found}, and this process has CAP_SYS_PTRACE" if scope else found)
+
+
+def _cgroup_limit(controller: str, *names: str) -> int | None:
+    """The lowest limit on this process's group and those above it, in either version of cgroups."""
+    folders: list[Path] = []
+    with suppress(OSError):
+        for line in procfs.read(os.getpid(), "cgroup").splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers in ("", controller):
+                own = Path(group.lstrip("/"))
+                folders += [CGROUPS / controllers / folder for folder in (own, *own.parents)]
+    limits = []
+    for file in (folder / name for folder in folders for name in names):
+        with suppress(OSError, ValueError):
+            limits.append(int(file.read_text()))
+    return min((limit for limit in limits if limit < _NO_LIMIT), default=None)
+
+
+def _limit(name: str, value: int | None, least: int, fix: str, unit: str = "") -> Check:
+    if value is None or value == resource.RLIM_INFINITY:
+        return Check(name, "ok", "no limit")
+    found = f"limited to {value // _MIB:,} MiB" if unit == "bytes" else f"limited to {value:,}"
+    return Check(name, "warning", found, fix) if value < least else Check(name, "ok", found)
+
+
+def check_limits() -> Iterator[Check]:
+    fix = "Each gdb counts against it. Raise `docker run --memory`, or `resources.limits.memory` in Kubernetes."
+    yield _limit("memory", _cgroup_limit("memory", "memory.max", "memory.limit_in_bytes"), _LITTLE_MEMORY, fix, "bytes")
+    tasks = [_cgroup_limit("pids", "pids.max"), resource.getrlimit(resource.RLIMIT_NPROC)[0]]
+    fix = "Threads count too. Raise `ulimit -u`, `docker run --pids-limit`, or the kubelet's `podPidsLimit`."
+    yield _limit("processes", min((count for count in tasks if count and count > 0), default=None), _FEW_TASKS, fix)
+    fix = "dbgrun keeps each of the job's libraries open. Raise `ulimit -n`, or `docker run --ulimit nofile=`."
+    yield _limit("open files", resource.getrlimit(resource.RLIMIT_NOFILE)[0], _FEW_FILES, fix)
+    with suppress(OSError):
+        fix = (
+            "Data loaders and NCCL die of SIGBUS when it is full. Use `docker run --shm-size 8g`; "
+            "in Kubernetes, mount an `emptyDir` with `medium: Memory` there."
+        )
+        yield _limit("/dev/shm", shutil.disk_usage(SHARED_MEMORY).total, _DEFAULT_SHARED_MEMORY + 1, fix, "bytes")
+
+
+def check_reports_folder() -> Check:
+    try:
+        check_folder(None)
+    except DbgrunError as error:
+        found, _, fix = str(error).rpartition(". ")
+        return Check("reports", "warning", found, fix)
+    return Check("reports", "ok", "./dbgrun-out can be written")

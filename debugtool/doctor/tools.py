@@ -1,0 +1,80 @@
+"""The programs that dbgrun runs: gdb, py-spy and the job's interpreter."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+
+from debugtool.capture import gdb, pyspy
+from debugtool.doctor import Check
+
+_TIMEOUT = 60.0
+_OLDEST_GDB = (8, 2)
+_OLDEST_PY_SPY = (0, 4, 1)
+_OLDEST_PYTHON = (3, 8)
+_PY_SPY_FIX = "Install it with `pip install --upgrade py-spy`, or point DBGRUN_PY_SPY at it."
+_PYTHON_FIX = "Name the job's interpreter with --python. It has to be CPython 3.8 or later."
+_ABOUT_PYTHON = (
+    "import platform, sysconfig; print(platform.python_implementation() + ' ' + platform.python_version()"
+    " + ' free-threaded' * bool(sysconfig.get_config_var('Py_GIL_DISABLED')))"
+)
+
+
+def _version_check(
+    name: str, command: list[str], oldest: tuple[int, ...], fix: str, environment: Mapping[str, str] | None = None
+) -> Check:
+    """`command` prints a line that has the version outside any brackets."""
+    program = command[0]
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT, env=environment, errors="replace"
+        )
+    except OSError as error:
+        return Check(name, "fault", f"{program} cannot be started: {error.strerror}", fix)
+    except subprocess.TimeoutExpired:
+        return Check(name, "fault", f"{program} did not answer within {_TIMEOUT:.0f} s", fix)
+    line = done.stdout.strip().partition("\n")[0]
+    number = re.search(r"\d+(\.\d+)+", re.sub(r"\(.*?\)", "", line))
+    if done.returncode or not number:
+        said = done.stderr.strip().rpartition("\n")[2] or line or "nothing"
+        return Check(name, "fault", f"{program} gave status {done.returncode} and no version; it said {said}", fix)
+    if tuple(map(int, number[0].split("."))) < oldest:
+        return Check(name, "fault", f"{line} at {program} is older than {'.'.join(map(str, oldest))}", fix)
+    return Check(name, "ok", f"{line} at {program}")
+
+
+def _not_found(name: str, variable: str, fix: str) -> Check:
+    chosen = os.environ.get(variable)
+    return Check(name, "fault", f"{variable} is {chosen}, which is no program" if chosen else "not found on PATH", fix)
+
+
+def check_gdb() -> Check:
+    program = gdb.executable()
+    if program is None:
+        return _not_found("gdb", "DBGRUN_GDB", gdb.INSTALL_HINT)
+    return _version_check("gdb", [program, "-nx", "--version"], _OLDEST_GDB, gdb.INSTALL_HINT, gdb.environment())
+
+
+def check_py_spy() -> Check:
+    program = pyspy.executable()
+    if program is None:
+        return _not_found("py-spy", "DBGRUN_PY_SPY", _PY_SPY_FIX)
+    return _version_check("py-spy", [program, "--version"], _OLDEST_PY_SPY, _PY_SPY_FIX)
+
+
+def job_interpreter(chosen: str | None) -> str:
+    """What a job would run, which need not be the interpreter that runs dbgrun."""
+    if chosen:
+        return os.path.abspath(shutil.which(chosen) or chosen)
+    return os.path.abspath(shutil.which("python") or shutil.which("python3") or sys.executable)
+
+
+def check_interpreter(program: str) -> Check:
+    check = _version_check("interpreter", [program, "-c", _ABOUT_PYTHON], _OLDEST_PYTHON, _PYTHON_FIX)
+    if check.state == "ok" and not check.found.startswith("CPython"):
+        return check._replace(state="fault", fix=_PYTHON_FIX)
+    if check.state == "ok" and " free-threaded " in check.found:
+        return check._replace(state="warning", fix="py-spy may not read this build. If so, use a build with the GIL.")
+    return check

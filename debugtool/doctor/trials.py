@@ -1,0 +1,110 @@
+"""Real captures of a child process, by the same commands that a user runs."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from debugtool import store
+from debugtool.analysis.ranks import VARIABLES
+from debugtool.capture import permissions, ptrace
+from debugtool.capture.snapshot import CaptureError
+from debugtool.doctor import Check
+from debugtool.errors import DbgrunError
+from debugtool.model import Run, Thread
+
+_PATIENT = str(Path(__file__).with_name("patient.py"))
+_TIMEOUT = 120.0
+_PYTHON_FRAMES_FIX = "py-spy has to know this Python version: `pip install --upgrade py-spy`."
+_GDB_FIX = "Try another gdb: `conda install -c conda-forge gdb` needs no root, and DBGRUN_GDB chooses it."
+
+
+class _Failed(Exception):
+    """Its arguments are what was found, and the fix."""
+
+
+def _environment() -> dict[str, str]:
+    """The trial is no rank of the job that the doctor may be run in, and belongs in no step summary."""
+    foreign = ("SLURM_", "GITHUB_")
+    return {name: value for name, value in os.environ.items() if name not in VARIABLES and not name.startswith(foreign)}
+
+
+def _patient(python: str) -> "subprocess.Popen[bytes]":
+    pipe = subprocess.PIPE
+    child = subprocess.Popen([python, _PATIENT, "wait"], stdin=pipe, stdout=pipe, env=_environment())
+    assert child.stdout
+    child.stdout.readline()
+    return child
+
+
+def check_ptrace() -> Check:
+    with _patient(sys.executable) as child:
+        try:
+            with ptrace.paused(child.pid):
+                pass
+        except CaptureError as error:
+            found, _, fix = str(error).partition(". ")
+            return Check("ptrace", "fault", found, fix)
+    return Check("ptrace", "ok", "allowed" + ", under a seccomp filter" * permissions.has_seccomp_filter())
+
+
+def _dbgrun(subcommand: str, *words: str) -> tuple[Run, str]:
+    """The stored run, and the standard output."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="dbgrun-doctor-") as folder:
+            done = subprocess.run(
+                [sys.executable, "-m", "debugtool", subcommand, "--out", folder, *words],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                env=_environment(),
+                timeout=_TIMEOUT,
+                errors="replace",
+            )
+            return store.load(Path(folder)), done.stdout
+    except DbgrunError:
+        found, _, fix = done.stderr.strip().removeprefix("dbgrun: ").replace("\n        ", " ").partition(". ")
+        raise _Failed(found or f"dbgrun ended with status {done.returncode} and no report", fix) from None
+    except subprocess.TimeoutExpired:
+        raise _Failed(f"no report within {_TIMEOUT:.0f} s", _GDB_FIX) from None
+    except OSError as error:
+        raise _Failed(f"the trial cannot be started: {error}", "Set TMPDIR to a folder that you can write.") from None
+
+
+def _expect_merged(thread: Thread | None, function: str, run: Run, native_fix: str) -> str:
+    notes = [*run.notes, *(note for process in run.processes for note in process.notes), thread and thread.note]
+    reasons = "; ".join(filter(None, notes)) or run.verdict.summary.replace("\n", "; ")
+    native = sum(frame.kind == "native" for frame in thread.frames) if thread else 0
+    if thread is None or not native:
+        raise _Failed(f"no native frames: {reasons}", native_fix)
+    if not any(frame.kind == "python" and frame.function == function for frame in thread.frames):
+        raise _Failed(f"no Python frames: {reasons}", _PYTHON_FRAMES_FIX)
+    if thread.merge == "unmerged":
+        fix = "Use an interpreter that has unwind tables and exports its symbols, such as conda-forge's."
+        raise _Failed(f"Python and native frames could not be merged: {reasons}", fix)
+    return f"{len(thread.frames) - native} Python and {native} native frames"
+
+
+def check_launch(python: str) -> Check:
+    try:
+        run, output = _dbgrun("run", python, _PATIENT, "fail")
+        failure = next((process.failure for process in run.processes if process.failure), None)
+        frames = _expect_merged(failure and failure.thread, "fail", run, _GDB_FIX)
+        if "no C++" in output:
+            found = f"a crash gave {frames}; throws were not tried, as this interpreter cannot load libstdc++"
+            return Check("launch", "warning", found, "Install ctypes and libstdc++ for it, to have them tried.")
+        if not (failure and failure.throw and failure.throw.type == "std::out_of_range"):
+            raise _Failed("the crash was seen, but not the C++ throw before it", _GDB_FIX)
+    except _Failed as failed:
+        return Check("launch", "fault", *failed.args)
+    return Check("launch", "ok", f"a C++ throw and a crash were caught, with {frames}")
+
+
+def check_attach(python: str) -> Check:
+    with _patient(python) as child:
+        try:
+            run, _ = _dbgrun("attach", "--samples", "1", str(child.pid))
+            main = next((process.main_thread for process in run.processes), None)
+            return Check("attach", "ok", f"a running process gave {_expect_merged(main, 'wait', run, '')}")
+        except _Failed as failed:
+            return Check("attach", "warning", *failed.args)
