@@ -46,7 +46,8 @@ class Family:
 
 def is_present(process: Process) -> bool:
     """It was there when the stacks were taken, even if it has been ended since."""
-    return process.ended is None or process.captured is not None
+    died_by_itself = process.failure is not None and not process.failure.consequence
+    return process.ended is None or (process.captured is not None and not died_by_itself)
 
 
 def _is_bookkeeper(process: Process) -> bool:

@@ -60,9 +60,7 @@ def follow(process: Process, family: Family, depth: int = 0) -> Trail:
     if process.forked and main.wait.call == OPENMP_BARRIER and len(process.threads) == 1:
         reason = "it was forked after OpenMP had started, and OpenMP's threads do not survive a fork"
         return Trail([sentence, reason], [process], [], "inherited_lock")
-    stuck = [
-        helper for helper in family.helpers(process) if _is_at_work(helper) and not (helper.ended and helper.failure)
-    ]
+    stuck = [helper for helper in family.helpers(process) if _is_at_work(helper)]
     if stuck and depth < _MOST_STEPS and (main.wait.kind in ("join", "queue")):
         rest = follow(stuck[0], family, depth + 1)
         edge = WaitEdge([process.key], [helper.key for helper in stuck], main.wait.call)
