@@ -14,6 +14,7 @@ from debugtool.capture.discovery import Survey, python_processes_under
 from debugtool.capture.permissions import explain_refusal
 from debugtool.capture.subject import Subject
 from debugtool.errors import DbgrunError
+from debugtool.evidence import add_evidence
 from debugtool.launch.channel import call_supervisor, supervisor_address
 from debugtool.model import Process, Run
 from debugtool.symbols.process import describe_process
@@ -44,9 +45,12 @@ def attach(
     run = Run(trigger="attach", started=time.time(), hosts=[context.this_host()], notes=notes)
     with suppress(OSError):
         run.command = procfs.command(named[0])
-    for address in {address for address in map(supervisor_address, found) if address}:
+    if addresses := sorted({address for address in map(supervisor_address, found) if address}):
         progress("asking the dbgrun that runs the job")
-        _add_supervised(run, address, set(found), samples, interval)
+        # Under mpirun or srun each rank has its own, and all must be seen at the same moment.
+        with ThreadPoolExecutor(len(addresses)) as pool:
+            for answer in pool.map(lambda address: _ask_supervisor(address, samples, interval), addresses):
+                _add_supervised(run, answer, set(found))
     answered = {process.pid for process in run.processes}
     if rest := [pid for pid in found if pid not in answered]:
         _add_direct(run, Survey(rest), ranks, samples, interval, with_locals, progress)
@@ -56,6 +60,7 @@ def attach(
         raise DbgrunError("\n".join(reasons[:8]) or "no process has one of the ranks that --rank names")
     _mark_partial_view(run, is_filtered=ranks is not None, named=named)
     run.ended = time.time()
+    add_evidence(run)
     return judge(run)
 
 
@@ -65,7 +70,7 @@ def _why_nothing(pid: int) -> str:
     return "it is not a Python process, and has none under it"
 
 
-def _add_supervised(run: Run, address: str, pids: set[int], samples: int, interval: float) -> None:
+def _ask_supervisor(address: str, samples: int, interval: float) -> Run | OSError:
     """A thread can have only one tracer, so the dbgrun that has them captures them."""
     try:
         with call_supervisor(address, {"event": "capture", "samples": samples, "interval": interval}) as connection:
@@ -74,18 +79,19 @@ def _add_supervised(run: Run, address: str, pids: set[int], samples: int, interv
         if not data:
             raise ConnectionError("it gave no answer")
     except OSError as error:
-        run.notes.append(f"the dbgrun that runs the job could not be asked: {error}")
+        return error
+    return store.decode(data)
+
+
+def _add_supervised(run: Run, theirs: Run | OSError, pids: set[int]) -> None:
+    if isinstance(theirs, OSError):
+        run.notes.append(f"the dbgrun that runs the job could not be asked: {theirs}")
         return
-    theirs = store.decode(data)
     is_whole = all(process.pid in pids for process in theirs.processes if process.ended is None)
     run.processes += [process for process in theirs.processes if process.pid in pids or is_whole]
-    run.command, run.stalled, run.versions, run.environment = (
-        theirs.command,
-        theirs.stalled,
-        theirs.versions,
-        theirs.environment,
-    )
-    run.notes += theirs.notes
+    run.command, run.versions, run.environment = theirs.command, theirs.versions, theirs.environment
+    run.stalled = min(filter(None, (run.stalled, theirs.stalled)), default=None)
+    run.notes += [note for note in theirs.notes if note not in run.notes]
 
 
 def _add_direct(

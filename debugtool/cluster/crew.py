@@ -61,9 +61,9 @@ class Crew(Addition):
                 self.rounds.call("failure", unless_within=_EPISODE)
 
     def amend(self, run: "Run") -> None:
-        # A task says whether its own ranks are blocked. What the others do is asked of them.
+        # A task says only whether its own ranks are blocked, and the others are asked. A visitor may not ask them.
         for process in run.processes:
-            process.spans_hosts = False
+            process.spans_hosts = run.trigger == "attach" and process.role == "rank"
         termination, failure = self._supervisor.termination, self.rounds.latest("failure", 2 * _EPISODE)
         if run.trigger == "signal" and termination and failure:
             signalled = time.monotonic() - (time.time() - termination.time)
