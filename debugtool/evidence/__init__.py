@@ -30,7 +30,11 @@ def add_evidence(
 def run_from_logs(folders: Sequence[Path]) -> Run:
     """A judged run for a job of which only logs are left."""
     run = Run(trigger="logs", started=0.0)
-    add_evidence(run, folders)
+    roll = Roll(run)
+    logs = logs_in(folders, roll)
+    _read(logs, roll)
+    if not any(process.logs for process in run.processes) and (bad := next((log for log in logs if log.problem), None)):
+        raise DbgrunError(f"cannot read {bad.shown_path}: {bad.problem}")
     if not (run.processes or run.notes):
         raise DbgrunError(
             f"found nothing to report on in {', '.join(map(str, folders))}: no file there is a rank's own log, "
@@ -43,10 +47,10 @@ def run_from_logs(folders: Sequence[Path]) -> Run:
 
 
 def _read(logs: list[LogFile], roll: Roll) -> None:
-    logs = assign_owners(logs, roll)
+    owned = assign_owners(logs, roll)
     clues: list[Clue] = []
     for source in SOURCES:
-        clues += source.read([log for log in logs if log.kind in source.kinds], roll)
+        clues += source.read([log for log in owned if log.kind in source.kinds], roll)
     # A stored run may have been shown the same logs before.
     for clue in clues:
         clue.process.logs = [log for log in clue.process.logs if log.source != clue.excerpt.source]

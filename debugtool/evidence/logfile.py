@@ -4,7 +4,7 @@ import heapq
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby, islice
 from pathlib import Path
@@ -16,6 +16,9 @@ Kind = Literal["plog", "device", "text", "dump", "graph"]
 
 _BLOCK = 1 << 20
 _LONGEST_LINE = 2048
+# An error's line, and the lines that continue it.
+_SPAN = 2 * _LONGEST_LINE
+_FEW_ERRORS = 32
 _EDGE = 1 << 16
 # An error that repeats without end says nothing new, and each line costs microseconds.
 _MOST_HITS = 20_000
@@ -31,6 +34,7 @@ class LogFile:
     owner: Process | None = None
     # Why it could not be read.
     problem: str | None = None
+    _searched_in_vain: set[tuple[tuple[int, int], tuple[bytes, ...]]] = field(default_factory=set, repr=False)
 
     @property
     def shown_path(self) -> str:
@@ -63,24 +67,35 @@ class LogFile:
 
     def lines(self, *needles: bytes) -> Iterator[str]:
         """The lines that hold one of the needles."""
-        found = (line for _, block in self._blocks() for line in _lines(block, needles, 0))
+        blocks = (block for _, block in self._blocks() if _holds_any(block, needles))
+        found = (line for block in blocks for line in _lines(block, needles, 0))
         return islice(found, _MOST_HITS)
 
     def error_lines(self, *needles: bytes, following: int = 0) -> Iterator[str]:
         """Like `lines`, but it skips the stretches without an error. Each comes with `following` more lines."""
-        blocks = (self.read(size, offset) for offset, size in self._error_spans)
-        return islice((line for block in blocks for line in _lines(block, needles, following)), _MOST_HITS)
+        found = (line for block in self._error_blocks(needles) for line in _lines(block, needles, following))
+        return islice(found, _MOST_HITS)
+
+    def _error_blocks(self, needles: tuple[bytes, ...]) -> Iterator[bytes]:
+        for span in self._error_spans:
+            if (span, needles) not in self._searched_in_vain:
+                block = self.read(span[1], span[0])
+                if _holds_any(block, needles):
+                    yield block
+                elif span[1] > _SPAN:
+                    self._searched_in_vain.add((span, needles))
 
     @cached_property
     def _error_spans(self) -> list[tuple[int, int]]:
-        """Most of a large log has no error, so one pass spares every later one."""
+        """Offsets and sizes. Most of a large log has no error, so one pass spares every later one."""
         markers = (b"[ERROR]", b"[CRITICAL]", b"Error: ") if self.kind == "text" else (b"[ERROR]",)
         spans = []
         for offset, block in self._blocks():
-            if found := [(at, block.rfind(marker)) for marker in markers if (at := block.find(marker)) >= 0]:
-                first = _line_start(block, min(first for first, _ in found))
-                spans.append((offset + first, max(last for _, last in found) - first + 2 * _LONGEST_LINE))
-        # A span runs on past its last marker, for the lines that continue that error, but not into the next span.
+            starts = {start for marker in markers for start in islice(_starts(block, marker), _FEW_ERRORS)}
+            if len(starts) < _FEW_ERRORS:
+                spans += [(offset + start, _SPAN) for start in sorted(starts)]
+            else:
+                spans.append((offset + min(starts), len(block) - min(starts) + _SPAN))
         ends = [offset for offset, _ in spans[1:]] + [1 << 62]
         return [(offset, min(size, end - offset)) for (offset, size), end in zip(spans, ends, strict=False)]
 
@@ -95,7 +110,12 @@ class LogFile:
 
 
 def _text(data: bytes) -> str:
-    return data.decode("utf-8-sig", errors="replace")
+    return data.decode("utf-8-sig", errors="replace").replace("\0", "")
+
+
+def _holds_any(block: bytes, needles: tuple[bytes, ...]) -> bool:
+    # For short needles, CPython searches backwards up to twice as fast.
+    return any(block.rfind(needle) >= 0 for needle in needles)
 
 
 def _line_start(block: bytes, at: int) -> int:
@@ -113,7 +133,7 @@ def _starts(block: bytes, needle: bytes) -> Iterator[int]:
 def _lines(block: bytes, needles: tuple[bytes, ...], following: int) -> Iterator[str]:
     for start, _ in groupby(heapq.merge(*(_starts(block, needle) for needle in needles))):
         if following:
-            lines = filter(None, block[start : start + 2 * _LONGEST_LINE].splitlines())
+            lines = filter(None, block[start : start + _SPAN].splitlines())
             yield "\n".join(_text(line[:_LONGEST_LINE]).rstrip() for line in islice(lines, 1 + following))
         else:
             end = _LINE_END.search(block, start, start + _LONGEST_LINE)

@@ -26,7 +26,10 @@ def assign_owners(logs: list[LogFile], roll: Roll) -> list[LogFile]:
         learn_ranks([log for log in kept if log.kind == "plog"] + texts, roll)
     kept += [log for log in texts if log.owner or _assign_text(log, roll)]
     kept += [log for log in logs if log.kind == "graph" and _assign_graph(log, roll)]
-    return kept + [log for log in logs if log.kind == "dump"]
+    for log in kept:
+        if b"\0" in log.read(4):
+            log.problem = "it is not UTF-8 text; save it as UTF-8"
+    return [log for log in kept if not log.problem] + [log for log in logs if log.kind == "dump"]
 
 
 def _assign_text(log: LogFile, roll: Roll) -> bool:

@@ -45,9 +45,6 @@ def assign_plogs(logs: list[LogFile], roll: Roll) -> list[LogFile]:
         for file in files:
             _match(file, roll)
     owned = [log for log in logs if log.owner]
-    for log in owned:
-        if (head := log.head()).strip() and not cann.first_entry(head.splitlines()):
-            log.problem = "it does not begin with lines in Ascend's format, as UTF-8 text"
     if files and not owned and any(roll.with_pid(file.pid) for file in files):
         roll.note(
             "some Ascend logs have the pid of a process of this run but another time, and were left out. "

@@ -13,8 +13,11 @@ DEFAULT_GROUP = "0"
 _UNEVEN = ("all_to_all", "alltoall", "scatter", "gather", "coalesced")
 
 
-def compare(clues: Sequence[Clue], roll: Roll) -> None:
-    """Fills in each excerpt's `waits_for`, and its stance where the rank is the odd one out."""
+def compare(clues: Sequence[Clue], roll: Roll, *, complete: bool = True) -> None:
+    """Fills in each excerpt's `waits_for`, and its stance where the rank is the odd one out.
+
+    Silence counts against a rank only if every record that is there could be read.
+    """
     groups: dict[str, list[tuple[Clue, Collective]]] = defaultdict(list)
     for clue in clues:
         for entry in clue.collectives:
@@ -25,7 +28,7 @@ def compare(clues: Sequence[Clue], roll: Roll) -> None:
             here = [(clue, entry) for clue, entry in waiting if entry.sequence == sequence]
             behind = _ranks([clue for clue, entry in states if entry.sequence < sequence])
             odd = [] if behind else _odd_ones(here)
-            awaited = behind or _ranks(odd) or _silent(name, states, roll)
+            awaited = behind or _ranks(odd) or (_silent(name, states, roll) if complete else [])
             for clue, _ in here:
                 if not any(clue is other for other in odd):
                     clue.excerpt.waits_for = sorted({*clue.excerpt.waits_for, *awaited})

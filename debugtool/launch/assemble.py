@@ -20,6 +20,8 @@ from debugtool.model import Collective, Failure, Memory, Process, Run, Thread, T
 from debugtool.symbols.process import describe_process
 from debugtool.symbols.resolver import Resolver
 
+_CLEARED_WITHIN = 120.0
+
 
 def shell_status(status: int) -> int:
     return 128 - status if status < 0 else status
@@ -133,7 +135,9 @@ def _show_failure_in_place_of_hook(process: Process, failure: Failure) -> None:
 
 def _add_last_sighting(member: Member, process: Process, failure: Failure, resolver: Resolver) -> None:
     seen = member.last_seen
-    if seen and seen.python and seen.time > (process.captured or 0) + 1:
+    # A process that was only cleared away is shown as it was captured at the failure.
+    was_captured = failure.consequence and failure.time - (process.captured or 0) < _CLEARED_WITHIN
+    if seen and seen.python and not was_captured and seen.time > (process.captured or 0) + 1:
         main = main_python_thread(member.pid, seen.python)
         process.threads = [
             resolver.python_only(thread, seen, member.started) for thread in seen.python if thread is main

@@ -66,7 +66,7 @@ def read(logs: Sequence[LogFile], roll: Roll) -> list[Clue]:
             earlier = clues.get(int(named[1]))
             if clue and not (earlier and (earlier.excerpt.time or 0) > (clue.excerpt.time or 0)):
                 clues[int(named[1])] = clue
-    compare(list(clues.values()), roll)
+    compare(list(clues.values()), roll, complete=not any(log.problem for log in logs))
     return list(clues.values())
 
 
