@@ -32,7 +32,8 @@ handle SIGTERM SIGINT stop print pass
 handle SIGSTOP SIGTSTP SIGTTIN SIGTTOU stop print pass
 
 catch exec
-catch throw
+# Not `catch throw`: that uses the runtime's probe, and gdb 13 crashes if the library is then unloaded.
+break __cxa_throw
 set $dbgrun_throw = $bpnum
 # `catch rethrow` does not see std::rethrow_exception, which is how futures hand errors to their waiter.
 break _ZSt17rethrow_exceptionNSt15__exception_ptr13exception_ptrE
@@ -50,14 +51,15 @@ set $dbgrun_return = $bpnum
 
 define dbgrun-watch-loads
   catch load
+  catch unload
 end
 document dbgrun-watch-loads
-Stop whenever the current process loads a library. Unlike the other catchpoints, this one covers one process only.
+Stop whenever the current process loads or unloads a library. Unlike the breakpoints, this covers one process only.
 end
 
 define dbgrun-load-runtime
   sharedlibrary /libstdc[+][+][^/]*$
 end
 document dbgrun-load-runtime
-Load the symbols of the C++ runtime alone, which `catch throw` needs.
+Load the symbols of the C++ runtime alone, for the breakpoints on its functions.
 end

@@ -31,7 +31,8 @@ class GdbError(Exception):
 
 
 def executable() -> str | None:
-    return shutil.which(os.environ.get("DBGRUN_GDB", "gdb"))
+    path = shutil.which(os.environ.get("DBGRUN_GDB", "gdb"))
+    return path and os.path.abspath(path)  # gdb runs in another folder
 
 
 def environment() -> dict[str, str]:

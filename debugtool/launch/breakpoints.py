@@ -84,6 +84,10 @@ class Originals:
         if region.elf:
             self._spans.setdefault(address, region.elf.read_at(address - region.bias, _PROLOGUE))
 
+    def keep_only(self, code: CodeMap) -> None:
+        """Where a library has been unloaded, a byte that looks like a trap can be another library's code."""
+        self._spans = {start: span for start, span in self._spans.items() if code.at(start)}
+
     def restore(self, pid: int) -> None:
         with suppress(OSError), procfs.Memory(pid, writable=True) as memory:
             for start, original in list(self._spans.items()):

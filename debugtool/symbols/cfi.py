@@ -31,8 +31,9 @@ class Row(NamedTuple):
     signal_frame: bool
     # The code was split off a function, so it starts with that function's frame already set up.
     split_off: bool
-    # The address of the function's first instruction.
+    # The function's first address, and its length.
     start: int = 0
+    size: int = 0
 
 
 class Reader:
@@ -95,7 +96,7 @@ class UnwindTable:
         if address not in self._rows:
             try:
                 self._rows[address] = self._decode(address)
-            except (struct.error, LookupError, ValueError):
+            except (struct.error, LookupError, ValueError, OverflowError):
                 self._rows[address] = None
         return self._rows[address]
 
@@ -128,7 +129,8 @@ class UnwindTable:
         entry = self._entry(entry_address)
         common = self._common(entry_address + 4 - entry.fixed("<I"))
         entry.fixed(common.pointer_layout)
-        if distance >= entry.fixed(common.pointer_layout):
+        size = entry.fixed(common.pointer_layout)
+        if distance >= size:
             return None
         if common.augmentation.startswith(b"z"):
             entry.block()
@@ -136,7 +138,9 @@ class UnwindTable:
         blank = Row(0, 0, b"", {}, common.return_register, b"S" in common.augmentation, False)
         initial = _run(common.program, common, blank, 0)
         split_off = _run(program, common, initial, 0)[:2] != initial[:2]
-        return _run(program, common, initial, distance)._replace(split_off=split_off, start=address - distance)
+        return _run(program, common, initial, distance)._replace(
+            split_off=split_off, start=address - distance, size=size
+        )
 
 
 def _run(program: bytes, common: _Common, initial: Row, distance: int) -> Row:

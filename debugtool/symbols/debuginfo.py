@@ -120,7 +120,7 @@ def _core_file(thread: RawThread, calls: list[Call], addresses: list[int]) -> by
         )
         status = struct.pack("<32xI76x", position) + registers + bytes(8)
         notes += struct.pack("<III8s", 5, len(status), 1, b"CORE") + status
-    stacks = [(thread.stack_start, thread.stack), *getattr(thread, "other_stacks", ())]
+    stacks = [(thread.stack_start, thread.stack), *thread.other_stacks]
     count = 1 + len(stacks)
     header = struct.pack("<16sHHIQQQIHHH6x", b"\x7fELF\2\1\1", 4, HOST.elf_machine, 1, 0, 64, 0, 0, 64, 56, count)
     at = 64 + count * 56

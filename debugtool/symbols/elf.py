@@ -5,9 +5,11 @@ So the tables are read in bulk, not as one object for each entry.
 """
 
 import os
+import re
 import struct
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ PT_LOAD = 1
 PT_GNU_EH_FRAME = 0x6474E550
 _SYMBOL = struct.Struct("<IBBHQQ")
 _FUNCTION_TYPES = (2, 10)
+_INTERPRETER = re.compile(r"(lib)?python[\d.]*[dmt]*(-dbg)?(\.so[\d.]*)?")
 _NOBITS = 8
 _DT_NEEDED = 1
 _SEARCH_SHIFT = 17  # functions are looked for this many bits, 128 KB, before an address
@@ -40,6 +43,7 @@ class ElfFile:
     def __init__(self, path: str, descriptor: int) -> None:
         self.path = path
         self.descriptor = descriptor
+        self._size = os.fstat(descriptor).st_size
         self._found: dict[str, int | None] = {}
         header = self.read(0, 64)
         if len(header) < 64 or not header.startswith(b"\x7fELF\x02\x01"):
@@ -52,7 +56,8 @@ class ElfFile:
 
     def read(self, offset: int, size: int) -> bytes:
         # Not mmap: a library that is overwritten in place would end dbgrun with SIGBUS.
-        return os.pread(self.descriptor, size, offset)
+        size = min(size, self._size - offset)
+        return os.pread(self.descriptor, size, offset) if size > 0 else b""
 
     def _table(self, layout: str, offset: int, count: int) -> list[tuple[int, ...]]:
         size = struct.calcsize(layout) * count
@@ -78,8 +83,17 @@ class ElfFile:
         section = self.sections.get(name)
         return self.read(section.offset, section.size) if section else b""
 
+    def _entries(self, name: str, size: int) -> memoryview:
+        """A file that is being overwritten can end inside an entry."""
+        data = self._contents(name)
+        return memoryview(data)[: len(data) - len(data) % size]
+
+    def _linked(self, section: Section) -> Section:
+        rows = self._section_rows
+        return Section(*rows[section.link][2:]) if section.link < len(rows) else Section(0, 0, 0)
+
     def _linked_string(self, section: Section, offset: int) -> str:
-        return _string(self.read(self._section_rows[section.link][2] + offset, 16384), 0)
+        return _string(self.read(self._linked(section).offset + offset, 16384), 0)
 
     def read_at(self, address: int, size: int) -> bytes:
         for segment in self.segments:
@@ -96,23 +110,34 @@ class ElfFile:
 
     @cached_property
     def needed(self) -> list[str]:
-        entries = struct.iter_unpack("<qQ", self._contents(".dynamic"))
+        entries = struct.iter_unpack("<qQ", self._entries(".dynamic", 16))
         return [self._linked_string(self.sections[".dynamic"], value) for tag, value in entries if tag == _DT_NEEDED]
 
+    @property
+    def _build_id(self) -> str:
+        return self._contents(".note.gnu.build-id")[16:].hex()
+
     @cached_property
+    def _separate_debug_file(self) -> "ElfFile | None":
+        build_id, folder = self._build_id, os.path.dirname(self.path)
+        paths = [f"/usr/lib/debug/.build-id/{build_id[:2]}/{build_id[2:]}.debug"]
+        if link := _string(self._contents(".gnu_debuglink"), 0):
+            paths += [f"{place}/{link}" for place in (folder, f"{folder}/.debug", f"/usr/lib/debug{folder}")]
+        for path in filter(os.path.isfile, paths if build_id else ()):
+            with suppress(OSError, ValueError):
+                candidate = ElfFile(path, os.open(path, os.O_RDONLY))
+                if candidate._build_id == build_id and ".debug_info" in candidate.sections:
+                    return candidate
+        return None
+
+    @property
     def debug_file(self) -> "ElfFile":
-        """The file that holds its debug information: the one installed under its build id, or itself."""
-        build_id = self._contents(".note.gnu.build-id")[16:].hex()
-        path = f"/usr/lib/debug/.build-id/{build_id[:2]}/{build_id[2:]}.debug"
-        try:
-            return ElfFile(path, os.open(path, os.O_RDONLY))
-        except (OSError, ValueError):
-            return self
+        """The file that holds its debug information: one that gdb would find for this very build, or itself."""
+        return self._separate_debug_file or self
 
     @cached_property
     def is_interpreter(self) -> bool:
-        name = os.path.basename(self.path)
-        return name.startswith(("python", "libpython")) and ".cpython-" not in name
+        return bool(_INTERPRETER.fullmatch(os.path.basename(self.path)))
 
     @property
     def has_lines(self) -> bool:
@@ -137,13 +162,13 @@ class ElfFile:
     def _search(self, name: bytes, table: str) -> int | None:
         if table not in self.sections:
             return None
-        strings = self.read(*self._section_rows[self.sections[table].link][2:4])
+        strings = self.read(*self._linked(self.sections[table])[:2])
         symbols = self._contents(table)
         at = -1
         while (at := strings.find(name, at + 1)) >= 0:
             row = -1
             while (row := symbols.find(at.to_bytes(4, "little"), row + 1)) >= 0:
-                if row % _SYMBOL.size == 0:
+                if row % _SYMBOL.size == 0 and row + _SYMBOL.size <= len(symbols):
                     _, _, _, section, value, _ = _SYMBOL.unpack_from(symbols, row)
                     if section:
                         return int(value)
@@ -161,8 +186,8 @@ class ElfFile:
         for address in wanted:
             by_start.setdefault(addresses[address], []).append(address)
         near = {(address >> _SEARCH_SHIFT) - step for address in wanted for step in (0, 1)}
-        symbols = source._contents(table)
-        starts = memoryview(symbols)[: len(symbols) - len(symbols) % _SYMBOL.size].cast("Q")[1::3]
+        symbols = source._entries(table, _SYMBOL.size)
+        starts = symbols.cast("Q")[1::3]
         aliases: dict[int, list[tuple[bool, str]]] = {}
         for index in [index for index, start in enumerate(starts) if start >> _SEARCH_SHIFT in near]:
             name_at, info, _, section, start, size = _SYMBOL.unpack_from(symbols, index * _SYMBOL.size)

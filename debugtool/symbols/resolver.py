@@ -7,10 +7,11 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from debugtool.analysis.merge import Merged, fold_recursion, is_interpreter_loop, loop_positions, merge, split_runs
+from debugtool.analysis.merge import Merged, fold_recursion, loop_positions, merge, split_runs
 from debugtool.capture.pyspy import PythonFrame, PythonThread
 from debugtool.capture.snapshot import RawThread, Snapshot
 from debugtool.model import Frame, Frames, Thread
+from debugtool.symbols.cold_loop import is_cold_loop
 from debugtool.symbols.debuginfo import DebugInfo, SourceFrame
 from debugtool.symbols.demangle import demangle
 from debugtool.symbols.elf import ElfFile
@@ -20,7 +21,7 @@ from debugtool.symbols.unwind import Call, Unwinder, Unwound
 
 SIGNAL_FRAME = "<signal handler called>"
 # Their frames are folded away, and reading their debug information would cost more than all the rest.
-_RUNTIMES = ("python", "libpython", "libc.so", "libc-", "libpthread", "ld-", "libstdc++", "libgcc_s", "libffi")
+_RUNTIMES = ("libc.so", "libc-2", "libpthread", "ld-linux", "ld-2", "libstdc++", "libgcc_s", "libffi")
 _DESCRIBED_CALLS = 200
 # Cython adds its functions to a traceback, though the interpreter never ran them.
 _COMPILED_SOURCES = (".pyx", ".pxi", ".pxd", ".c", ".cpp")
@@ -131,25 +132,18 @@ class Resolver:
         first = {call.address: _expand(self._frame(call), described.get(call.address, [])) for call in distinct}
         # Arguments were read only where the stack first passed an address.
         later = {address: [replace(frame, arguments=()) for frame in frames] for address, frames in first.items()}
-        named_loops = [call for call in distinct if is_interpreter_loop(first[call.address][-1])]
-        cold_loops = {first[call.address][-1] for call in distinct if self._is_cold_loop(call, named_loops)}
+        cold_loops = {first[call.address][-1] for call in distinct if is_cold_loop(call)}
         frames = [frame for call in calls for frame in first.pop(call.address, None) or later[call.address]]
         loops = loop_positions(frames)
         if cold_loops:
             loops = sorted({*loops, *(position for position, frame in enumerate(frames) if frame in cold_loops)})
         return frames, loops
 
-    def _is_cold_loop(self, call: Call, loops: list[Call]) -> bool:
-        """A stripped interpreter has no name for the loop's rarely run half, but both halves share one frame layout."""
-        if call.row is None or not call.row.split_off or self._frame(call).function:
-            return False
-        return any(loop.code == call.code and loop.row and loop.row[:4] == call.row[:4] for loop in loops)
-
 
 def _interpreted(traceback: Sequence[PythonFrame], raw: RawThread, loops: int | None) -> list[PythonFrame]:
     """The frames of a traceback that the interpreter ran, with the best knowledge of where its loop was entered."""
     frames = [frame for frame in traceback if not frame.file.endswith(_COMPILED_SOURCES)]
-    entries = (False,) * len(frames) if loops == 1 else getattr(raw, "entries", ())
+    entries = (False,) * len(frames) if loops == 1 else raw.entries
     if len(entries) != len(frames):
         return frames
     return [frame._replace(entry=entry) for frame, entry in zip(frames, entries, strict=True)]
@@ -160,7 +154,7 @@ def _distinct(calls: list[Call]) -> list[Call]:
 
 
 def _has_lines(call: Call) -> bool:
-    if call.code is None or call.code.elf is None or "/lib-dynload/" in call.code.path:
+    if call.code is None or call.code.elf is None or call.code.elf.is_interpreter or "/lib-dynload/" in call.code.path:
         return False
     return not os.path.basename(call.code.path).startswith(_RUNTIMES) and call.code.elf.has_lines
 
@@ -186,6 +180,7 @@ def _expand(frame: Frame, described: list[SourceFrame]) -> list[Frame]:
 def _with_doubts(merged: Merged, snapshot: Snapshot, raw: RawThread, *, from_traceback: bool) -> Merged:
     if from_traceback:
         return merged._replace(note=merged.note or "the Python frames are those of the traceback")
-    if merged.merge == "exact" and snapshot.python_late and raw.syscall is None and snapshot.python_thread(raw):
+    ran_on = snapshot.python_late and raw.syscall is None and raw.tid != snapshot.held
+    if merged.merge == "exact" and ran_on and snapshot.python_thread(raw):
         return Merged("approximate", merged.frames, "the thread was running again when its Python frames were read")
     return merged

@@ -113,7 +113,7 @@ def _load(thread: RawThread, address: int) -> int:
     at = address - thread.stack_start
     if 0 <= at <= len(thread.stack) - 8:
         return int.from_bytes(thread.stack[at : at + 8], "little")
-    for start, stack in getattr(thread, "other_stacks", ()):
+    for start, stack in thread.other_stacks:
         if 0 <= address - start <= len(stack) - 8:
             return int.from_bytes(stack[address - start : address - start + 8], "little")
     raise LookupError(address)

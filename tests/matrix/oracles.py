@@ -6,6 +6,7 @@ import os
 
 from harness import JOBS
 
+BREAK_AT_THROW = "break -qualified __cxa_throw"
 LOOP = "_PyEval_EvalFrameDefault"
 # The C++ functions, innermost first, that each of these functions of mix.py calls.
 CPP_CALLED_BY = {
@@ -17,7 +18,13 @@ CPP_CALLED_BY = {
 
 def gdb_stacks(work, *words):
     """For each `print-stacks` among the words, every thread's frames by thread id, the oldest thread first."""
-    settings = ("auto-load off", "debug-file-directory /nonexistent", "backtrace past-main", "backtrace past-entry")
+    settings = (
+        "auto-load off",
+        "debug-file-directory /nonexistent",
+        "backtrace past-main",
+        "backtrace past-entry",
+        "breakpoint pending on",
+    )
     options = [word for setting in settings for word in ("-iex", f"set {setting}")]
     options += ["-ex", "handle SIGUSR1 SIGUSR2 nostop noprint", "-x", JOBS / "matrix/print_stacks.py"]
     result = work.run("gdb", "-nx", "-batch", *options, *words, env={"DEBUGINFOD_URLS": ""})
@@ -94,3 +101,16 @@ def assert_agrees_with_python(thread, seen, ending):
             ours.append(name.removeprefix("steps::").partition("(")[0])
     assert ours == expected, f"{thread.get('note')}\n{ours}\n{expected}"
     assert thread["merge"] == "exact", thread.get("note")
+
+
+def assert_cpp_follows_its_caller(frames):
+    """For a stack at any moment: each call into steps.cpp comes from the function of its name, and leads to a link."""
+    names = [
+        frame["function"].partition("(")[0]
+        for frame in spelled_out(frames)
+        if frame["kind"] == "python" or (frame["function"] or "").startswith("steps::")
+    ]
+    for callee, name, caller in zip([None, *names], names, names[1:], strict=False):
+        if name.removeprefix("steps::") in CPP_CALLED_BY.keys() - {name}:
+            assert caller == name.removeprefix("steps::"), names
+            assert callee is None or callee.endswith(("<lambda>", "finish", "signal_self")), names

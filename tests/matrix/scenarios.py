@@ -1,4 +1,4 @@
-"""What must work with every gdb, user, kernel and processor. Each expects steps.so and shapes.so in its folder.
+"""What must work with every gdb, user, kernel and processor. Each expects LIBRARIES built in its folder.
 
 They also run where there is no pytest: `python scenarios.py FOLDER_OF_LIBRARIES [NAME...]`.
 """
@@ -15,6 +15,13 @@ import psutil
 from harness import DBGRUN, Workspace, has_stack, wait_until
 from oracles import assert_agrees_with_python, failed_process, seen_by_python, threads_of
 
+STATIC = ("-static-libstdc++", "-static-libgcc", "-Wl,--exclude-libs,ALL")
+LIBRARIES = [
+    ("matrix/steps.cpp",),
+    ("matrix/shapes.cpp",),
+    ("matrix/broken_plugin.cpp",),
+    ("matrix/own_runtime.cpp", *STATIC),
+]
 SCENARIOS = {}
 # Its mixes pass through signal handlers on both kinds of stack.
 SEED = 100
@@ -61,6 +68,26 @@ def healthy_job_that_throws_forks_and_execs(work):
 
 
 @scenario
+def runtime_that_is_unloaded_and_loaded_again(work):
+    source = """
+        import _ctypes, contextlib, ctypes
+        for _ in range(2):
+            with contextlib.suppress(OSError):
+                ctypes.CDLL("./broken_plugin.so")
+            _ctypes.dlclose(ctypes.CDLL("./own_runtime.so")._handle)
+            for name in ("libstdc++", "own_runtime"):
+                print(name in open("/proc/self/maps").read())
+        ctypes.CDLL("./own_runtime.so").throw_caught()
+        ctypes.CDLL("./shapes.so").throw_uncaught(70)
+    """
+    result = work.dbgrun("python", work.write(source))
+    process = failed_process(result)
+    assert (result.status, result.stdout) == (-signal.SIGABRT, "False\n" * 4), result.stderr
+    assert has_stack(process["failure"].get("throw"), "shapes::lookup"), result.stderr
+    assert [caught["type"] for caught in process.get("caught", ())] == ["int"], result.stderr
+
+
+@scenario
 def throw_site(work):
     result = work.dbgrun(*mix(work, "throw_error", SEED, 1))
     throw = failed_process(result)["failure"]["exceptions"][0].get("throw")
@@ -86,7 +113,7 @@ def throw_on_thread_with_lines_and_arguments(work):
     assert (throw["type"], throw["message"]) == ("std::out_of_range", "the width is out of range")
     inlined, holder = (frame_named(throw["thrown"], name) for name in ("check_width", "lookup"))
     assert (Path(inlined["file"]).name, inlined["line"], inlined["inlined"]) == ("shapes.cpp", 12, True)
-    assert (holder["line"], holder["arguments"]) == (16, [["width", "70"]])
+    assert (holder["line"], holder["arguments"]) == (16, [["width", "70"]]), holder
     assert throw["thrown"]["tid"] != throw["rethrown"]["tid"]
     assert has_stack(throw["rethrown"], "throw_on_thread", "train")
 

@@ -8,7 +8,8 @@ import pytest
 import supplies
 from harness import JOBS, has_stack
 from interpreters import slow
-from oracles import assert_agrees_with_gdb, failed_process, gdb_stacks, python_calls
+from oracles import BREAK_AT_THROW, assert_agrees_with_gdb, failed_process, gdb_stacks, python_calls
+from scenarios import STATIC
 
 JOB = """
     import {module} as extension
@@ -22,7 +23,6 @@ JOB = """
     train()
 """
 CALLS = [["step", 4], ["train", 7], ["<module>", 9]]
-STATIC = ("-static-libstdc++", "-static-libgcc", "-Wl,--exclude-libs,ALL")
 
 
 @pytest.fixture(params=slow("pybind11", "nanobind", "cython"))
@@ -57,7 +57,7 @@ def throw_of(result):
 @pytest.mark.parametrize("py_spy", ["py-spy", "absent"])
 def test_throw_under_a_callback(work, extension, py_spy):
     command = job(work, extension, "lookup(70)")
-    (stacks,) = gdb_stacks(work, "-ex", "catch throw", "-ex", "run", "-ex", "print-stacks", "--args", *command)
+    (stacks,) = gdb_stacks(work, "-ex", BREAK_AT_THROW, "-ex", "run", "-ex", "print-stacks", "--args", *command)
     result = work.dbgrun(*command, env={"DBGRUN_PY_SPY": py_spy})
     thrown = throw_of(result)["thrown"]
     assert (thrown["merge"], python_calls(thrown["frames"])) == ("exact", CALLS)

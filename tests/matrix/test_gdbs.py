@@ -2,9 +2,7 @@
 
 import pytest
 import supplies
-from scenarios import SCENARIOS
-
-pytestmark = pytest.mark.slow
+from scenarios import LIBRARIES, SCENARIOS
 
 
 def minimal_gdb():
@@ -20,14 +18,24 @@ GDBS = {
 }
 
 
+def play(work, build, name):
+    for library in LIBRARIES:
+        work.copy(build(*library))
+    SCENARIOS[name](work)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCENARIOS)
 @pytest.mark.parametrize("gdb", GDBS)
 def test_scenario(work, build, gdb, name):
     work.environment["DBGRUN_GDB"] = str(GDBS[gdb]())
-    work.copy(build("matrix/steps.cpp"))
-    work.copy(build("matrix/shapes.cpp"))
-    SCENARIOS[name](work)
+    play(work, build, name)
 
 
+def test_unloading_a_runtime(work, build):
+    play(work, build, "runtime_that_is_unloaded_and_loaded_again")
+
+
+@pytest.mark.slow
 def test_the_minimal_gdb_has_no_python(work):
     assert "not supported" in work.run(minimal_gdb(), "-nx", "-batch", "-ex", "python print(1)").stderr

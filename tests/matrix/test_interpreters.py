@@ -3,10 +3,14 @@
 import os
 
 import interpreters
+import msgspec
 import pytest
+from harness import PATIENCE
 from oracles import (
+    BREAK_AT_THROW,
     assert_agrees_with_gdb,
     assert_agrees_with_python,
+    assert_cpp_follows_its_caller,
     failed_process,
     gdb_stacks,
     python_calls,
@@ -14,6 +18,11 @@ from oracles import (
     threads_of,
 )
 
+from debugtool.capture import ptrace
+from debugtool.capture.snapshot import take_snapshot
+from debugtool.symbols.resolver import Resolver
+
+SAMPLES = 60
 FIRST_SEED = int(os.environ.get("DBGRUN_TEST_SEED", 0))
 THREADS = range(FIRST_SEED, FIRST_SEED + 24)
 THROWS = range(FIRST_SEED + 100, FIRST_SEED + 108)
@@ -52,7 +61,7 @@ def test_crash_merges_the_faulting_thread_and_the_others(work, mix):
 @pytest.mark.parametrize("py_spy", ["py-spy", "absent"])
 def test_throws_are_merged_with_py_spy_or_from_the_traceback(work, mix, py_spy):
     stops = ["-ex", "print-stacks", "-ex", "continue"] * len(THROWS)
-    stacks = gdb_stacks(work, "-ex", "catch throw", "-ex", "run", *stops, "--args", *mix("throw_error", THROWS))
+    stacks = gdb_stacks(work, "-ex", BREAK_AT_THROW, "-ex", "run", *stops, "--args", *mix("throw_error", THROWS))
     result = work.dbgrun(*mix("throw_error", THROWS), env={"DBGRUN_PY_SPY": py_spy})
     exceptions = failed_process(result)["failure"]["exceptions"][::-1]
     for seed, exception, threads in zip(THROWS, exceptions, stacks, strict=True):
@@ -60,6 +69,30 @@ def test_throws_are_merged_with_py_spy_or_from_the_traceback(work, mix, py_spy):
         assert (throw["type"], throw["message"]) == ("std::runtime_error", f"mix {seed} failed")
         assert_agrees_with_python(throw["thrown"], seen_by_python(work, seed), "throw_error")
         assert_agrees_with_gdb(throw["thrown"], *threads.values())
+
+
+def test_merges_of_a_running_thread_are_right_whenever_they_claim_to_be(work, mix):
+    source = f"""
+        import mix, os
+        mix.record = lambda seed: None
+        os.write(1, b"\\0")
+        while True:
+            for seed in {THREADS}:
+                mix.run(seed | 1, id, None)
+    """
+    job = work.start(mix("", THREADS)[0], work.write(source))
+    assert job.stdout.read(1) == b"\0"
+    exact = 0
+    with Resolver() as resolver:
+        for _ in range(SAMPLES):
+            (thread,) = resolver.threads(take_snapshot(job.pid, ptrace.paused, patience=PATIENCE), None)
+            if thread.merge == "exact":
+                exact += 1
+                assert_cpp_follows_its_caller(msgspec.to_builtins(list(thread.frames)))
+            else:
+                assert thread.note
+    print("exact", exact)
+    assert exact > SAMPLES / 2
 
 
 def test_python_exceptions_have_the_frames_of_their_tracebacks(work, mix):
@@ -76,3 +109,35 @@ def test_throw_in_a_multiprocessing_child_is_merged(work, mix, method):
     seen = seen_by_python(work, seeds[0])
     assert process["pid"] == seen["tid"]
     assert_agrees_with_python(process["failure"]["exceptions"][0]["throw"]["thrown"], seen, "throw_error")
+
+
+def test_throws_from_a_busy_site_take_their_frames_from_the_traceback(work, build):
+    work.copy(build("matrix/steps.cpp"))
+    work.copy("matrix/mix.py")
+    seeds = [11, 23, 35]  # these share a throw site
+    source = f"""
+        import contextlib, mix, steps
+        for _ in range(100):
+            with contextlib.suppress(RuntimeError):
+                steps.throw_error(47)
+        mix.attempt(steps.throw_error, {seeds})
+    """
+    exceptions = failed_process(work.dbgrun("--every-throw", "python", work.write(source)))["failure"]["exceptions"]
+    threads = [exception["throw"]["thrown"] for exception in exceptions[::-1]]
+    assert any("traceback" in thread.get("note", "") for thread in threads)
+    for seed, thread in zip(seeds, threads, strict=True):
+        assert_agrees_with_python(thread, seen_by_python(work, seed), "throw_error")
+
+
+@pytest.mark.parametrize("name", ["system", *interpreters.slow("stripped-3.8")])
+def test_the_only_interpreter_call_may_be_in_the_loops_nameless_half(work, build, name):
+    work.copy(build("matrix/steps.cpp"))
+    # These builds move the code for making a cause out of line.
+    source = """
+        import steps
+        class Odd(Exception):
+            __new__ = steps.crash
+        raise ValueError from Odd
+    """
+    thread = failed_process(work.dbgrun(interpreters.find(name), work.write(source)))["failure"]["thread"]
+    assert (thread["merge"], python_calls(thread["frames"])) == ("exact", [["<module>", 4]])

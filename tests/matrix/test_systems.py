@@ -11,10 +11,9 @@ import kit
 import pytest
 import supplies
 from harness import JOBS
-from scenarios import SCENARIOS
+from scenarios import LIBRARIES, SCENARIOS
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
-SOURCES = ("matrix/steps.cpp", "matrix/shapes.cpp")
 # It has no account and no home, as is common in containers.
 STRANGER = 54321
 
@@ -29,7 +28,7 @@ def test_ordinary_user(build):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         folder.chmod(0o755)
-        kit.pack(folder, folder, os.uname().machine, version, map(build, SOURCES))
+        kit.pack(folder, folder, os.uname().machine, version, [build(*library) for library in LIBRARIES])
         (folder / "tmp").mkdir()
         (folder / "tmp").chmod(0o1777)
         environment = {"PATH": os.defpath, "PYTHONPATH": f"{folder}/site", "TMPDIR": f"{folder}/tmp"}
@@ -37,20 +36,20 @@ def test_ordinary_user(build):
         assert_all_passed(subprocess.check_output(command, cwd=folder, env=environment, text=True, **user))
 
 
-def cross_compiled(folder, name):
+def cross_compiled(folder, name, *more_flags):
     root = supplies.debian("amd64", "g++-aarch64-linux-gnu")
     target = folder / f"{Path(name).stem}.so"
     # Python's headers are the same for both processors, apart from floating-point details.
     flags = ("-std=c++17", "-g", "-w", "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}", f"--sysroot={root}")
     compiler = (root / "usr/bin/aarch64-linux-gnu-g++", "-mbranch-protection=standard")
-    supplies.run(*compiler, *flags, JOBS / name, "-o", target, env=supplies.with_libraries_of(root))
+    supplies.run(*compiler, *flags, *more_flags, JOBS / name, "-o", target, env=supplies.with_libraries_of(root))
     return target
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="the guests are built on x86-64")
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
 def test_debians_kernel_with_yama(tmp_path, build, machine):
-    libraries = [build(name) if machine == "x86_64" else cross_compiled(tmp_path, name) for name in SOURCES]
+    libraries = [build(*row) if machine == "x86_64" else cross_compiled(tmp_path, *row) for row in LIBRARIES]
     output = guest.boot(tmp_path, machine, libraries, SCENARIOS)
     assert f"{machine}, scope 1, user 1000" in output
     assert_all_passed(output)
