@@ -104,10 +104,10 @@ def _shortly_before(limit: float) -> float:
 
 
 def _harness_limit(item: pytest.Item) -> float | None:
-    case = getattr(item, "instance", None)
+    case: Any = getattr(item, "instance", None)
     for name, base, function in _HARNESSES:
         module = sys.modules.get(name)
-        if case is not None and hasattr(module, function) and isinstance(case, getattr(module, base, ())):
+        if hasattr(module, function) and getattr(module, base, None) in type(case).__mro__:
             return float(getattr(module, function)(case.id()))
     return None
 

@@ -30,7 +30,8 @@ def prepare(fault: str, arguments: tuple[Any, ...]) -> tuple[Callable[[], object
         "hang": (_hang,),
         "delay": (time.sleep,),
     }
-    return functools.partial(*calls[fault], *arguments), None
+    function, *fixed = calls[fault]
+    return functools.partial(function, *fixed, *arguments), None
 
 
 def _exception_type(name: str) -> type[BaseException]:
