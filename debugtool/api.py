@@ -41,7 +41,11 @@ def with_logs(run: Run, folders: list[Path]) -> Run:
     from debugtool.analysis.verdict import judge
     from debugtool.evidence import add_evidence
 
+    before = store.encode_stored(run)
     add_evidence(run, folders)
+    if store.encode_stored(run) == before:
+        run.notes.append(f"the logs in {', '.join(map(str, folders))} add nothing to what this run's processes have")
+        return run
     return judge(run)
 
 

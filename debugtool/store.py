@@ -21,12 +21,13 @@ DEFAULT_ROOT = Path("dbgrun-out")
 RUN_FILE = "run.json"
 
 MOST_BYTES = 256 << 20
-# A value takes two bytes in the file and up to sixty in memory.
+# A value can take two bytes in the file and a hundred in memory. These are counted before any is built.
 MOST_COMMAS = 16_000_000
+MOST_BRACKETS = 4_000_000
 MOST_PROCESSES = 200_000
 MOST_FRAMES_IN_STACK = 10_000
 # A small stored run can name one long stack a million times.
-MOST_SPELLED_OUT = 8 << 30
+MOST_SPELLED_OUT = 4 << 30
 
 _WHAT_IT_READS = "dbgrun reads a run folder, its run.json, the output of `dbgrun report --format json`, or a core file."
 
@@ -127,6 +128,7 @@ def _check_count(count: int, limit: int, what: str) -> None:
 
 def decode(data: bytes) -> Run:
     _check_count(data.count(b","), MOST_COMMAS, "comma-separated values")
+    _check_count(data.count(b"[") + data.count(b"{"), MOST_BRACKETS, "lists and objects, nested or in a row")
     try:
         run = _decode_document(_parse(data))
     except msgspec.ValidationError as error:
@@ -150,7 +152,7 @@ def _parse(data: bytes) -> msgspec.Raw:
         if isinstance(error, UnicodeDecodeError):
             cause = f"byte {error.start:,} is not UTF-8 or UTF-16 text. Unpack the file, or save it as UTF-8"
         else:
-            cause = str(error)
+            cause = f"{error}. Remove any text around or inside the JSON, such as a code fence"
         raise DbgrunError(f"{cause}.\n{_WHAT_IT_READS}") from error
 
 
@@ -177,7 +179,12 @@ def _check_format(document: msgspec.Raw) -> None:
         raise DbgrunError(f"it has format {version!s:.20}, and this dbgrun reads formats up to {FORMAT}. {fix}")
 
 
-def _checked(frames: list[Frame]) -> Frames:
+def _stack(read: Callable[[], list[Frame]]) -> Frames:
+    try:
+        frames = read()
+    except msgspec.ValidationError as error:
+        # msgspec adds the place of the stack to any other kind of error.
+        raise ValueError(str(error).replace(" - at `$", " in frame `")) from error
     if len(frames) > MOST_FRAMES_IN_STACK:
         raise ValueError(f"a stack has {len(frames):,} frames, and the limit is {MOST_FRAMES_IN_STACK:,}")
     return Frames(frames)
@@ -187,7 +194,7 @@ def _spelled_stacks() -> Callable[[type, Any], Frames]:
     seen: dict[Frames, Frames] = {}
 
     def stack(_: type, value: Any) -> Frames:
-        frames = _checked(msgspec.convert(value, list[Frame]))
+        frames = _stack(lambda: msgspec.convert(value, list[Frame]))
         return seen.setdefault(frames, frames)
 
     return stack
@@ -202,9 +209,9 @@ def _numbered_stacks(table: list[msgspec.Raw]) -> Callable[[type, Any], Frames]:
         if type(number) is not int or not 0 <= number < len(table):
             raise ValueError(f"{number!r:.40} is not the number of one of its {len(table):,} stacks")
         spelled_out += len(table[number])
-        _check_count(spelled_out, MOST_SPELLED_OUT, "bytes of stacks once they are spelled out")
+        _check_count(spelled_out, MOST_SPELLED_OUT, "or more bytes of stacks once they are spelled out")
         if number not in stacks:
-            stacks[number] = _checked(msgspec.json.decode(table[number], type=list[Frame]))
+            stacks[number] = _stack(lambda: msgspec.json.decode(table[number], type=list[Frame]))
         return stacks[number]
 
     return stack

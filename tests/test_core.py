@@ -35,9 +35,10 @@ def kernel_core(work, library, function="crash", send=None, **options):
     return core.rename(work.folder / f"dump.{process.pid}")
 
 
-def gcore(work, library, **options):
+def gcore(work, library, before=lambda pid: None, **options):
     process = start(work, library, "stand_still", **options)
     read_until(process.stdout, "ready")
+    before(process.pid)
     subprocess.run(["gcore", "-o", work.folder / "dump", str(process.pid)], check=True, capture_output=True)
     process.kill()
     return work.folder / f"dump.{process.pid}"
@@ -75,9 +76,14 @@ def test_kernel_core_gives_the_signal_the_rank_and_the_merged_backtrace(work, li
     assert "t0p" not in str(report)
 
 
-def test_gcore_of_a_live_process_gives_the_merged_backtrace_and_no_failure(work, library):
-    report = work.report(gcore(work, library))
+def test_gcore_gives_the_frames_that_attach_gave_and_no_failure(work, library):
+    live = []
+    report = work.report(gcore(work, library, before=lambda pid: live.append(work.attach("--samples", "1", pid))))
     assert_merged(report, "stand_still")
+    # The process may still have been on its way into pause() when it was first seen.
+    attached, dumped = (it["processes"][0]["threads"][0]["frames"] for it in (live[0].report, report))
+    callers = functions({"frames": dumped}).index("stand_still") + 1 - len(dumped)
+    assert attached[callers:] == dumped[callers:]
     assert "failure" not in report["processes"][0]
     assert "nothing went wrong" not in report["verdict"]["summary"]
 
@@ -125,7 +131,7 @@ def test_without_py_spy_the_native_stack_is_whole(work, library):
 
 
 @pytest.mark.parametrize(
-    ("flags", "reason"), [((), "another build"), (("-Wl,--build-id=none",), "no build id, and has changed")]
+    ("flags", "reason"), [((), "another build"), (("-Wl,--build-id=none",), "no build id in the core, and has changed")]
 )
 def test_rebuilt_library_gives_no_symbols(work, build, flags, reason):
     core = kernel_core(work, build("core_lib.cpp", *flags))

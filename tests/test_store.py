@@ -6,6 +6,7 @@ import os
 import random
 import stat
 import sys
+import time
 from pathlib import Path
 
 import jsonschema
@@ -64,7 +65,8 @@ def test_format_1_run_opens_whole(run):
 
 def test_schema_files_are_current():
     for name, generated in schema.schemas().items():
-        assert json.loads((SCHEMAS / name).read_text()) == generated, "run `python -m debugtool.schema docs/schema`"
+        expected = json.loads(json.dumps(generated))
+        assert json.loads((SCHEMAS / name).read_text()) == expected, "run `python -m debugtool.schema docs/schema`"
 
 
 def test_both_forms_fit_their_own_schema_and_not_the_other(run):
@@ -129,6 +131,12 @@ def test_stack_number_must_name_a_stack(refusal, number):
     assert f"{number!r} is not the number of one of its" in refusal(document)
 
 
+def test_wrong_frame_is_named_with_its_place(refusal):
+    document = stored()
+    document["stacks"][document["run"]["processes"][0]["threads"][0]["frames"]][0]["line"] = "ten"
+    assert "in frame `[0].line` - at `$.processes[0].threads[0].frames`" in refusal(document)
+
+
 def test_oversized_file_is_refused_without_being_read(tmp_path):
     with (tmp_path / "huge.json").open("wb") as file:
         file.truncate(1 << 40)
@@ -141,9 +149,10 @@ def test_huge_counts_are_refused(refusal):
     frame = document["stacks"][0][0]
     assert "10,001 frames" in refusal(document | {"stacks": [[frame] * 10_001] * len(document["stacks"])})
     assert "16,000,001 comma-separated values" in refusal(b"," * 16_000_001)
+    assert "4,000,001 lists and objects" in refusal(b"[" * 4_000_001)
     thread = {"tid": 1, "name": None, "merge": "exact", "frames": 0}
     process = {"host": "", "pid": 1, "rank": 0, "role": "rank", "threads": []}
-    document["run"]["processes"] = [process | {"threads": [thread] * 9000}]
+    document["run"]["processes"] = [process | {"threads": [thread] * 5000}]
     assert "spelled out" in refusal(document | {"stacks": [[frame | {"function": "f" * (1 << 20)}]]})
     document["run"]["processes"] = [process] * 200_001
     assert "200,001 processes" in refusal(document)
@@ -238,8 +247,14 @@ def test_logs_are_reported_alone_or_beside_a_stored_run(work):
     line = "[ERROR] RUNTIME(77,python):2026-01-02-03:04:05.006.007 [api.cc:9]EL0004: Failed to allocate memory."
     work.write(line + "\n", "logs/plog-77_20260102030405006.log")
     alone = work.run(DBGRUN, "report", "--logs", "logs").stdout
-    beside = work.run(DBGRUN, "report", FORMAT_1, "--logs", "logs").stdout
     assert ("EL0004" in alone, "wire_code_for" in alone) == (True, False)
+    assert "the logs in logs add nothing" in work.run(DBGRUN, "report", FORMAT_1, "--logs", "logs").stdout
+    run = debugtool.load_run(FORMAT_1)
+    run.processes[-1].pid = 77
+    run.started = run.processes[-1].started = time.mktime((2026, 1, 2, 3, 4, 0, 0, 0, -1))
+    run.ended = run.started + 60
+    debugtool.save_run(run, work.folder / "out")
+    beside = work.run(DBGRUN, "report", "out", "--logs", "logs").stdout
     assert ("plog-77" in beside, "wire_code_for" in beside) == (True, True)
 
 

@@ -77,6 +77,9 @@ class Core(procfs.Memory):
             raise self._unusable(f"it is truncated or damaged ({error})") from error
         if not (self.threads and self.pid):
             raise self._unusable("it lists no thread, so it is truncated or damaged")
+        spans: list[Region | MappedFile] = [*self.regions, *self.files]
+        if not all(span.start <= span.end < 2**64 and span.offset < 2**62 for span in spans):
+            raise self._unusable("it maps memory at impossible addresses, so it is damaged")
         self.regions.sort()
         self._starts = [region.start for region in self.regions]
 

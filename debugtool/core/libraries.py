@@ -82,7 +82,7 @@ class Libraries:
             if on_disk[note.offset : note.offset + note.size] not in header:
                 raise _NotTheSame("is another build than the one in the core")
         elif mapped_as != path or status.st_ctime > self._core.time or not header.startswith(on_disk):
-            raise _NotTheSame("has no build id, and has changed since the process loaded it")
+            raise _NotTheSame("has no build id in the core, and has changed since the process loaded it")
         else:
             self._without_build_id.add(shown_as)
         return elf
@@ -93,5 +93,5 @@ class Libraries:
             if path in self.problems:
                 remarks[f"no symbols, as the file {self.problems[path]}"].append(path)
             elif path in self._without_build_id:
-                remarks["no build id, so matched with the core by header and date"].append(path)
+                remarks["no build id in the core, so matched by header and date"].append(path)
         return [f"{remark}: {', '.join(paths[:_MOST_NAMES])}" for remark, paths in remarks.items()]

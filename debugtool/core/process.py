@@ -108,8 +108,8 @@ def _add_failure(process: Process, core: Core) -> None:
     if first.signal in _NO_SIGNAL:
         return
     thread = next((thread for thread in process.threads if thread.tid == first.tid), None)
-    kind = "crash" if first.signal in _FAULTS else "killed"
-    process.failure = Failure(kind, core.time, faults.signal_name(first.signal), _signal_detail(core), thread)
+    name, detail = faults.signal_name(first.signal), _signal_detail(core)
+    process.failure = Failure("crash" if first.signal in _FAULTS else "killed", core.time, name, detail, thread)
     process.ended, process.status = core.time, 128 + first.signal
 
 

@@ -72,8 +72,9 @@ def _dbgrun(subcommand: str, *words: str) -> tuple[Run, str]:
 
 
 def _expect_merged(thread: Thread | None, function: str, run: Run, native_fix: str) -> str:
-    notes = [*run.notes, *(note for process in run.processes for note in process.notes), thread and thread.note]
-    reasons = "; ".join(filter(None, notes)) or run.verdict.summary.replace("\n", "; ")
+    notes = [*run.notes, *(note for process in run.processes for note in process.notes)]
+    notes += [thread.note] if thread and thread.note else []
+    reasons = "; ".join(notes) or run.verdict.summary.replace("\n", "; ")
     native = sum(frame.kind == "native" for frame in thread.frames) if thread else 0
     if thread is None or not native:
         raise _Failed(f"no native frames: {reasons}", native_fix)
@@ -89,7 +90,7 @@ def check_launch(python: str) -> Check:
     try:
         run, output = _dbgrun("run", python, _PATIENT, "fail")
         failure = next((process.failure for process in run.processes if process.failure), None)
-        frames = _expect_merged(failure and failure.thread, "fail", run, _GDB_FIX)
+        frames = _expect_merged(failure.thread if failure else None, "fail", run, _GDB_FIX)
         if "no C++" in output:
             found = f"a crash gave {frames}; throws were not tried, as this interpreter cannot load libstdc++"
             return Check("launch", "warning", found, "Install ctypes and libstdc++ for it, to have them tried.")
