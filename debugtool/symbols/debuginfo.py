@@ -120,13 +120,15 @@ def _core_file(thread: RawThread, calls: list[Call], addresses: list[int]) -> by
         )
         status = struct.pack("<32xI76x", position) + registers + bytes(8)
         notes += struct.pack("<III8s", 5, len(status), 1, b"CORE") + status
-    stacks = [(thread.stack_start, thread.stack), *thread.other_stacks]
-    count = 1 + len(stacks)
+    # On aarch64 gdb takes code that it cannot read for a stub without a frame, and then misreads every argument.
+    code = [(address, bytes(4)) for address in addresses]
+    memory = [(thread.stack_start, thread.stack), *thread.other_stacks, *code]
+    count = 1 + len(memory)
     header = struct.pack("<16sHHIQQQIHHH6x", b"\x7fELF\2\1\1", 4, HOST.elf_machine, 1, 0, 64, 0, 0, 64, 56, count)
     at = 64 + count * 56
     segments = [struct.pack("<IIQQQQQQ", 4, 0, at, 0, 0, len(notes), 0, 4)]
     at += len(notes)
-    for start, stack in stacks:
-        segments.append(struct.pack("<IIQQQQQQ", 1, 6, at, start, 0, len(stack), len(stack), 1))
-        at += len(stack)
-    return b"".join([header, *segments, notes, *(stack for _, stack in stacks)])
+    for start, data in memory:
+        segments.append(struct.pack("<IIQQQQQQ", 1, 6, at, start, 0, len(data), len(data), 1))
+        at += len(data)
+    return b"".join([header, *segments, notes, *(data for _, data in memory)])

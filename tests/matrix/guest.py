@@ -39,7 +39,7 @@ def boot(folder, machine, libraries, names):
     python = os.readlink(root / "usr/bin/python3").removeprefix("python")
     kit.pack(root / "kit", "/kit", machine, python, libraries)
     # Compiling the standard library at each start would take the emulator minutes.
-    compiler = ("/usr/bin/python3", "-m", "compileall", "-q")
+    compiler = ("/usr/bin/python3", "-m", "compileall", "-q", "--invalidation-mode=unchecked-hash")
     supplies.run(*compiler, root / "kit/site", root / f"usr/lib/python{python}")
     (root / "init").write_text(_INIT.format(command=" ".join([*kit.COMMAND, *names])))
     (root / "init").chmod(0o755)

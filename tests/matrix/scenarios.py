@@ -143,8 +143,8 @@ def exit_from_cpp(work):
     assert has_stack(failed_process(result)["failure"], "exit_now", "train"), result.stderr
 
 
-def _parked_under_dbgrun(work):
-    supervisor = work.start(DBGRUN, *mix(work, "park", SEED, 2))
+def _parked_under_dbgrun(work, *options):
+    supervisor = work.start(DBGRUN, *options, *mix(work, "park", SEED, 2))
     assert supervisor.stdout.read(1) == b"\0", supervisor.stderr.read()
     return psutil.Process(seen_by_python(work, SEED)["tid"])
 
@@ -158,6 +158,11 @@ def _assert_parked(work, result):
 @scenario
 def attach_through_the_running_dbgrun(work):
     _assert_parked(work, work.attach("--samples", 1, _parked_under_dbgrun(work).pid))
+
+
+@scenario
+def attach_to_a_job_that_is_not_traced(work):
+    _assert_parked(work, work.attach("--samples", 1, _parked_under_dbgrun(work, "--no-trace").pid))
 
 
 @scenario

@@ -16,10 +16,21 @@ from scenarios import LIBRARIES, SCENARIOS
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 # It has no account and no home, as is common in containers.
 STRANGER = 54321
+# Emulation is slow, so each guest gets only what it is there to prove.
+IN_GUEST = {
+    "x86_64": [
+        *("throw_site", "throw_in_forked_worker", "attach_through_the_running_dbgrun"),
+        *("attach_to_a_job_that_is_not_traced", "attach_to_a_plain_job", "exit_from_cpp"),
+    ],
+    "aarch64": [
+        *("throw_site", "throw_on_thread_with_lines_and_arguments", "crash_among_threads"),
+        *("attach_to_a_job_that_is_not_traced", "null_call_under_faulthandler", "exit_from_cpp"),
+    ],
+}
 
 
-def assert_all_passed(output):
-    assert [line[7:] for line in output.splitlines() if line.startswith("passed ")] == list(SCENARIOS), output
+def assert_all_passed(output, names):
+    assert [line[7:] for line in output.splitlines() if line.startswith("passed ")] == list(names), output
 
 
 def test_ordinary_user(build):
@@ -33,7 +44,7 @@ def test_ordinary_user(build):
         (folder / "tmp").chmod(0o1777)
         environment = {"PATH": os.defpath, "PYTHONPATH": f"{folder}/site", "TMPDIR": f"{folder}/tmp"}
         command = [folder / word for word in kit.COMMAND]
-        assert_all_passed(subprocess.check_output(command, cwd=folder, env=environment, text=True, **user))
+        assert_all_passed(subprocess.check_output(command, cwd=folder, env=environment, text=True, **user), SCENARIOS)
 
 
 def cross_compiled(folder, name, *more_flags):
@@ -50,6 +61,6 @@ def cross_compiled(folder, name, *more_flags):
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
 def test_debians_kernel_with_yama(tmp_path, build, machine):
     libraries = [build(*row) if machine == "x86_64" else cross_compiled(tmp_path, *row) for row in LIBRARIES]
-    output = guest.boot(tmp_path, machine, libraries, SCENARIOS)
+    output = guest.boot(tmp_path, machine, libraries, IN_GUEST[machine])
     assert f"{machine}, scope 1, user 1000" in output
-    assert_all_passed(output)
+    assert_all_passed(output, IN_GUEST[machine])
