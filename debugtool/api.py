@@ -19,6 +19,9 @@ def capture_pids(
     """Capture running Python processes, and every one under them, as `dbgrun attach` does. Nothing is written."""
     from debugtool.attach import attach
 
+    pids = list(pids)
+    if os.getpid() in pids:
+        raise DbgrunError(f"pid {os.getpid()} is this process, which cannot trace itself. Call this from another one.")
     if samples < 1:
         raise DbgrunError(f"samples is {samples}, and has to be 1 or more")
     return attach(pids, ranks=ranks, samples=samples, with_locals=with_locals)

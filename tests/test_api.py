@@ -1,3 +1,4 @@
+import os
 import re
 from pathlib import Path
 
@@ -28,5 +29,7 @@ def test_manual_lists_exactly_the_public_names():
 def test_mistakes_raise_the_public_error():
     with pytest.raises(debugtool.DbgrunError, match="no such process"):
         debugtool.capture_pids([2**22 + 1])
+    with pytest.raises(debugtool.DbgrunError, match="cannot trace itself"):
+        debugtool.capture_pids([os.getpid()])
     with pytest.raises(debugtool.DbgrunError, match="'pdf' is not one of text, markdown"):
         debugtool.render_run(debugtool.Run(trigger="attach", started=0), "pdf")

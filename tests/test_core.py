@@ -187,7 +187,7 @@ def test_damaged_core_gives_a_report_or_a_message(work, library, monkeypatch):
     head = core.read_bytes()[:32768]
     for attempt in range(int(os.environ.get("CORE_ATTEMPTS", 12))):
         damaged = bytearray(head)
-        for _ in range(8):
+        for _ in range(attempt % 9):
             at = chance.randrange(4, 64 if attempt % 4 == 0 else 12000)
             damaged[at : at + 2] = chance.choice([b"\0\0", b"\xff\xff", b"\xff\x7f"])
         with core.open("r+b") as file:

@@ -38,7 +38,7 @@ def test_missing_gdb_is_a_fault_with_a_fix_that_needs_no_root(work):
     result = work.run(DBGRUN, "doctor", env={"PATH": str(BIN)})
     assert result.status == 1
     assert re.match(r"FAULT: not found on PATH\n.*conda install", rows(result)["gdb"])
-    assert rows(result)["launch"] == "skipped: it needs gdb"
+    assert rows(result)["launch"] == "skipped: fix gdb first"
 
 
 def test_refused_ptrace_names_seccomp_docker_and_kubernetes(work, build):

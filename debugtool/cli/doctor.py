@@ -29,7 +29,7 @@ def _checks(chosen_python: str | None) -> "Iterator[Check]":
     yield system.check_reports_folder()
     for name, trial, unneeded in (("launch", trials.check_launch, ""), ("attach", trials.check_attach, "gdb")):
         lacking = [fault for fault in faults if fault != unneeded]
-        yield Check(name, "skipped", f"it needs {' and '.join(lacking)}") if lacking else trial(python)
+        yield Check(name, "skipped", f"fix {' and '.join(lacking)} first") if lacking else trial(python)
 
 
 @click.command("doctor", short_help="Check that capture works here, and say how to fix what does not.")
