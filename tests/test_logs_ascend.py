@@ -94,6 +94,12 @@ def test_chain_of_waits_ends_at_the_rank_that_logged_nothing(tmp_path):
     assert "rank 0 waited for rank 3" in verdict.summary and "no log of rank 1" in verdict.summary
 
 
+def test_number_that_only_looks_like_a_code_means_nothing(tmp_path):
+    write_log(tmp_path / "rank_0", 507054, waited(507054, LATER, 0, 1))
+    log = log_of(run_from_logs([tmp_path]), 0)
+    assert log.stance == "victim" and "UCE" not in log.meaning
+
+
 def test_ring_of_waits_blames_nobody(tmp_path):
     for number in range(4):
         write_log(tmp_path, 100 + number, waited(100 + number, LATER, number, (number + 1) % 4))
@@ -241,7 +247,7 @@ def test_file_as_people_save_it_gives_the_same_report(tmp_path, spoil):
 def test_log_cut_at_any_byte_never_names_a_wrong_rank(tmp_path):
     path = write_log(tmp_path / "rank_0", 100, waited(100, LATER, 0, 12, size=16)[1:])
     whole = path.read_bytes()
-    for length in range(0, len(whole), 3):
+    for length in range(1, len(whole), 3):
         path.write_bytes(whole[:length])
         awaited = [rank for p in run_from_logs([tmp_path]).processes for log in p.logs for rank in log.waits_for]
         assert awaited in ([], [12])
@@ -265,7 +271,7 @@ def test_wrong_folders_are_refused_with_the_reason(tmp_path, monkeypatch):
         run_from_logs([tmp_path / "absent"])
     os.mkfifo(tmp_path / "worker_0.log")
     (tmp_path / "loop").symlink_to(tmp_path)
-    with pytest.raises(DbgrunError, match="found no log in"):
+    with pytest.raises(DbgrunError, match="found no log with content"):
         run_from_logs([tmp_path])
     (tmp_path / "notes.txt").write_text("nothing of interest")
     with pytest.raises(DbgrunError, match="nothing to report on"):

@@ -7,9 +7,11 @@ import random
 
 import pytest
 from harness import free_port
+from made_runs import py, run_of, waiting_rank
+from made_runs import rank as made_rank
 
 from debugtool.errors import DbgrunError
-from debugtool.evidence import run_from_logs
+from debugtool.evidence import add_evidence, run_from_logs
 from debugtool.evidence.plain_pickle import load_plain_data
 from debugtool.evidence.sources.flight_recorder import LARGEST_DUMP
 
@@ -55,6 +57,14 @@ def test_watchdog_lines_in_shared_output_single_out_a_rank_or_none(tmp_path, out
     run = run_from_logs([tmp_path])
     assert (run.verdict.kind, run.verdict.ranks) == ("hang", blamed)
     assert all(process.logs[0].source == "NCCL watchdog" for process in run.processes)
+
+
+@pytest.mark.parametrize(("third", "blamed"), [(made_rank(2, py("load"), world_size=3), [2]), (None, [])])
+def test_silence_counts_only_against_a_rank_that_was_captured(tmp_path, third, blamed):
+    (tmp_path / "job.log").write_text(timed_out(0) + timed_out(1))
+    run = run_of(*(waiting_rank(number, world_size=3) for number in range(2)), *filter(None, [third]))
+    add_evidence(run, [tmp_path])
+    assert run.processes[0].logs[0].waits_for == blamed
 
 
 def dump(last, state, operation="all_reduce"):

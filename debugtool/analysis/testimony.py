@@ -141,17 +141,14 @@ def _first_error(erring: list[Process], waits: _Waits, run: Run) -> Verdict:
     first = errors[erring[0].key]
     alike = [process for process in erring if errors[process.key].meaning == first.meaning]
     others = [process for process in erring if errors[process.key].meaning != first.meaning]
-    is_first = bool(others and first.time)
-    sentences = [f"{who(alike)} failed{' first' if is_first else ''}, by the logs: {_clause(first)}"]
+    sentences = [f"{who(alike)} failed{' first' if others and first.time else ''}, by the logs: {_clause(first)}"]
     sentences += [headline(first.lines[0])] if first.source.startswith("Ascend") else []
     sentences += _wait_sentences(waits.waiters)
     sentences += [f"{who(others)} also logged an error"] if others else []
-    mismatch = bool(erring[0].collectives) and first.source in ("Flight Recorder", "NCCL watchdog")
-    if mismatch:
+    if erring[0].collectives and first.source in ("Flight Recorder", "NCCL watchdog"):
         return _blame("hang", alike, "likely", sentences, "different_collectives", run)
-    return _blame(
-        "exception", alike, "unknown" if others and not is_first else "likely", sentences, "logged_error", run
-    )
+    # Without times, nothing says which of several errors came first.
+    return _blame("exception", alike if first.time else erring, "likely", sentences, "logged_error", run)
 
 
 def _late(waits: _Waits, run: Run) -> Verdict:
@@ -160,7 +157,9 @@ def _late(waits: _Waits, run: Run) -> Verdict:
     unseen = [rank for rank in waits.ends if rank not in ranks]
     size = max(process.world_size or 0 for process in run.processes)
     # In a ring each rank waits for its neighbour, so with most logs missing the trail just ends at their edge.
-    at_the_edge = unseen if 2 * len(ranks) <= size and size - len(ranks) > len(unseen) else []
+    seen = ranks_of(run.processes) or [0]
+    is_partial = 2 * len(ranks) <= size and size - len(ranks) > len(unseen)
+    at_the_edge = [rank for rank in unseen if is_partial and not seen[0] < rank < seen[-1]]
     late = [rank for rank in waits.ends if rank not in {*stuck, *at_the_edge}]
     sentences = _wait_sentences(waits.waiters)
     if not late:

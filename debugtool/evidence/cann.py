@@ -11,7 +11,7 @@ _HEADER = re.compile(
     r"\[(?P<level>[A-Z]+)\] ?(?P<module>\w+)\((?P<pid>\d{1,10})(?P<thread>:\d+|,[0-9a-f]+(?=,))?,[^\n[]{0,64}?\):"
     r"(?P<time>\d{4}-\d\d-\d\d-\d\d:\d\d:\d\d\.\d{3})(?:\.(?P<micro>\d{3}))?"
 )
-_NEW_ENTRY = re.compile(r"\[(?:DEBUG|INFO|EVENT|TRACE|WARNING|ERROR|CRITICAL)\]|^\[[A-Z]*$", re.MULTILINE)
+_NEW_ENTRY = re.compile(r"\[(?:DEBUG|INFO|EVENT|TRACE|WARNING|ERROR|CRITICAL)\]")
 
 
 class Entry(NamedTuple):

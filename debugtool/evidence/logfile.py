@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby, islice
+from itertools import groupby, islice, takewhile
 from pathlib import Path
 from typing import Literal
 
@@ -57,10 +57,11 @@ class LogFile:
     def head(self) -> str:
         return _text(self.read(_EDGE))
 
-    def last_lines(self) -> list[str]:
+    def last_lines(self, count: int) -> list[str]:
         data = self.read(_EDGE, -_EDGE)
         lines = data.splitlines()[len(data) == _EDGE :] or [data]
-        return [text for line in lines if (text := _text(line[:_LONGEST_LINE]).rstrip())]
+        texts = (_text(line[:_LONGEST_LINE]).rstrip() for line in reversed(lines))
+        return list(islice(filter(None, texts), count))[::-1]
 
     def holds(self, needle: bytes) -> bool:
         return any(needle in block for _, block in self._blocks())
@@ -72,7 +73,10 @@ class LogFile:
         return islice(found, _MOST_HITS)
 
     def error_lines(self, *needles: bytes, following: int = 0) -> Iterator[str]:
-        """Like `lines`, but it skips the stretches without an error. Each comes with `following` more lines."""
+        """Like `lines`, but it skips the stretches without an error.
+
+        Each comes with up to `following` lines that continue it.
+        """
         found = (line for block in self._error_blocks(needles) for line in _lines(block, needles, following))
         return islice(found, _MOST_HITS)
 
@@ -110,7 +114,7 @@ class LogFile:
 
 
 def _text(data: bytes) -> str:
-    return data.decode("utf-8-sig", errors="replace").replace("\0", "")
+    return data.decode("utf-8-sig", errors="replace").replace("\0", "").replace("\xa0", " ")
 
 
 def _holds_any(block: bytes, needles: tuple[bytes, ...]) -> bool:
@@ -133,8 +137,9 @@ def _starts(block: bytes, needle: bytes) -> Iterator[int]:
 def _lines(block: bytes, needles: tuple[bytes, ...], following: int) -> Iterator[str]:
     for start, _ in groupby(heapq.merge(*(_starts(block, needle) for needle in needles))):
         if following:
-            lines = filter(None, block[start : start + _SPAN].splitlines())
-            yield "\n".join(_text(line[:_LONGEST_LINE]).rstrip() for line in islice(lines, 1 + following))
+            first, *rest = filter(None, block[start : start + _SPAN].splitlines())
+            lines = [first, *takewhile(lambda line: not line.startswith(b"["), rest[:following])]
+            yield "\n".join(_text(line[:_LONGEST_LINE]).rstrip() for line in lines)
         else:
             end = _LINE_END.search(block, start, start + _LONGEST_LINE)
             yield _text(block[start : end.start() if end else start + _LONGEST_LINE]).rstrip()

@@ -13,7 +13,8 @@ from debugtool.model import Process
 
 # msrun's and Paddle's names, then Open MPI's --output-filename. torchrun's folders count only the ranks of one host.
 _RANK_FILES = re.compile(
-    r"(?:^|/)(?:(?:worker|rank)[-_]?(\d{1,7})\.(?:log|out|err|txt)|workerlog\.(\d{1,7})|rank\.(\d{1,7})/std(?:err|out))$"
+    r"(?:^|/)(?:(?:worker|rank)[-_]?(\d{1,7})\.(?:log|out|err|txt)|workerlog\.(\d{1,7})|rank\.(\d{1,7})/std(?:err|out))$",
+    re.IGNORECASE,
 )
 _GRAPH_FOLDER = re.compile(r"(?:pid_)?(\d{1,10})_(?:deviceid_)?\d+")
 

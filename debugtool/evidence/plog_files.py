@@ -16,6 +16,7 @@ _LAYOUT = re.compile(r"run|debug|security|plog|device-\d+")
 _RANK_FOLDER = re.compile(r"rank[-_]?(\d{1,7})")
 # The ranks of one job start within this many seconds of each other.
 _SAME_RUN = 300.0
+_LAST_LINES = 20
 
 
 @dataclass
@@ -82,7 +83,7 @@ def _lives(files: list[_Life]) -> list[_Life]:
     lives: dict[tuple[Path, int], list[_Life]] = defaultdict(list)
     for file in files:
         log, earlier = file.logs[0], lives[file.root, file.pid]
-        last = cann.first_entry(log.last_lines()[::-1]) if log.kind == "plog" else None
+        last = cann.first_entry(log.last_lines(_LAST_LINES)[::-1]) if log.kind == "plog" else None
         file.end = max(file.start, last.time if last else 0)
         is_reused = (
             earlier

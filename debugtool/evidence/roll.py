@@ -15,7 +15,7 @@ class Roll:
     """A captured run has its processes already. A run that is made from logs gains them here."""
 
     def __init__(self, run: Run) -> None:
-        self.run, self.is_open = run, run.trigger == "logs"
+        self.run, self.is_open = run, run.trigger == "logs" and not run.processes
         self._by_pid: dict[int, list[Process]] = defaultdict(list)
         self._by_rank: dict[int, Process] = {}
         self._added: list[Process] = []

@@ -48,10 +48,10 @@ def logs_in(folders: Sequence[Path], roll: Roll) -> list[LogFile]:
         if not folder.exists():
             raise DbgrunError(f"cannot read logs from {folder}: there is no such folder or file")
         found = [LogFile(folder, _kind(folder.name) or "text")] if folder.is_file() else list(_walk(folder, roll))
-        if not found:
+        if not any(log.read(1) or log.problem for log in found):
             raise DbgrunError(
-                f"found no log in {folder}. Name a folder that holds Ascend logs (plog-*.log), the job's output "
-                "(*.log, *.out), Flight Recorder dumps or GE graph dumps, and unpack any archive first."
+                f"found no log with content in {folder}. Name a folder that holds Ascend logs (plog-*.log), "
+                "the job's output (*.log, *.out), Flight Recorder dumps or GE graph dumps. Unpack archives first."
             )
         for log in found:
             logs.setdefault(os.path.realpath(log.path), log)

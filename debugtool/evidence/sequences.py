@@ -62,4 +62,7 @@ def _silent(group: str, states: list[tuple[Clue, Collective]], roll: Roll) -> li
     silent = sorted(members - heard)
     if len(silent) >= max(len(heard), 2):
         return []
-    return [rank for rank in silent if not (rank in roll.ranks and communicating_thread(roll.ranks[rank]))]
+    if roll.is_open:
+        return silent
+    # A rank on another host writes its record there, and one that was captured in a collective is not late.
+    return [rank for rank in silent if rank in roll.ranks and not communicating_thread(roll.ranks[rank])]

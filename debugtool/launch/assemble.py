@@ -7,6 +7,7 @@ from contextlib import suppress
 import msgspec
 
 from debugtool.analysis.glue import HOOK, glue_kind
+from debugtool.analysis.progress import assess
 from debugtool.analysis.verdict import judge
 from debugtool.analysis.waits import framework_wait
 from debugtool.capture import context, procfs
@@ -52,7 +53,8 @@ def assemble(supervisor: Supervisor, trigger: Trigger, since: float | None = Non
     )
     for addition in supervisor.additions:
         addition.amend(run)
-    if is_finding(judge(run)):
+    # The watchdog also looks at jobs that turn out to be only quiet.
+    if is_finding(judge(run)) and (trigger != "hang" or assess(run).state == "blocked"):
         _add_logs(run, members, job.environment)
         judge(run)
     return run

@@ -12,7 +12,7 @@ from debugtool.evidence.source import Clue
 from debugtool.evidence.sources.ascend_codes import CODES, NEXT_STEPS, OTHER_MODULE, SYSTEM_ERROR, Code
 from debugtool.model import LogExcerpt, Process, ProcessKey
 
-_SHOWN, _SEARCHED, _CONTINUATION = 5, 100, 6
+_SHOWN, _SEARCHED, _CONTINUATION = 5, 50, 6
 # One failure is logged by each layer that it passes, within this many seconds.
 _ONE_FAILURE = 10.0
 

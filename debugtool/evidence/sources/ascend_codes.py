@@ -3,6 +3,9 @@
 import re
 from typing import Literal, NamedTuple
 
+# A bare number may be a pid, a task's id or a size.
+_AS_RESULT = r"(?i:code|result|ret|error|err|errno|status|failed)\W{0,4}(?:is\W{1,2})?"
+
 
 class Code(NamedTuple):
     name: str
@@ -18,9 +21,22 @@ def _code(
     name: str, meaning: str, stance: Literal["cause", "victim"] | None, module: str | None = None, words: str = ""
 ) -> Code:
     """`words` is how the log puts the error where it leaves the code out."""
-    return Code(name, re.compile(rf"(?<![\w.]){name}(?!\w){'|' if words else ''}{words}"), meaning, stance, module)
+    spelled = rf"{_AS_RESULT}{name}\b" if name.isdecimal() else rf"\b{name}\b"
+    return Code(name, re.compile(f"{spelled}|{words}" if words else spelled), meaning, stance, module)
 
 
+UCE_CODES = (
+    _code("507053", "an uncorrectable error in the device's memory (UCE)", "cause", "hardware"),
+    _code("507054", "a multi-bit ECC error in the device's memory (UCE)", "cause", "hardware"),
+    _code("UCEError", "an uncorrectable error in the device's memory", "cause", "hardware", r"\bUCE ?(?i:error)"),
+)
+STOPPED = _code(
+    "ForceStop",
+    "the device's tasks were stopped by force",
+    "victim",
+    "stopped",
+    rf"ForceStop|FORCE STOP|{_AS_RESULT}107022\b",
+)
 CODES = (
     _code(
         "EI0002",
@@ -35,9 +51,8 @@ CODES = (
     _code("EJ0001", "HCCP did not start, often because an earlier job still holds the device", "cause", "HCCP"),
     _code("EL0004", "the device is out of memory", "cause", "memory"),
     _code("EZ9999", "an inner error, whose cause is on the lines after it", None),
-    _code("507053", "an uncorrectable error in the device's memory (UCE)", "cause", "hardware"),
-    _code("507054", "a multi-bit ECC error in the device's memory (UCE)", "cause", "hardware"),
-    _code("107022", "the device's tasks were stopped by force", "victim", "stopped", r"ForceStop|FORCE STOP"),
+    STOPPED,
+    *UCE_CODES,
 )
 
 _VERSIONS = "Check that the driver, the firmware, CANN and the framework are versions that belong together."

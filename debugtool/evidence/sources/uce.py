@@ -8,14 +8,10 @@ from debugtool.evidence import cann
 from debugtool.evidence.logfile import LogFile
 from debugtool.evidence.roll import Roll
 from debugtool.evidence.source import Clue
-from debugtool.evidence.sources.ascend_codes import NEXT_STEPS
+from debugtool.evidence.sources.ascend_codes import NEXT_STEPS, STOPPED, UCE_CODES
 from debugtool.model import LogExcerpt, ProcessKey
 
 _NEEDLES = (b"UCEE", b"UCE E", b"UCE e", b"50705", b"ForceStop", b"FORCE STOP", b"107022")
-# A bare number may be a task id or a size.
-_AS_CODE = r"(?i:code|result|ret|error|err|errno)\W{0,4}(?:is\W{1,2})?"
-_UCE = re.compile(rf"\bUCE ?(?i:error)|{_AS_CODE}50705[34]\b")
-_STOPPED = re.compile(rf"ForceStop|FORCE STOP|{_AS_CODE}107022\b")
 # A traceback also quotes source lines, such as the test for "UCEError" in a handler.
 _RAISED = re.compile(r"(?:\[rank\d+\]: )?[\w.]*Error: ")
 
@@ -24,8 +20,7 @@ def read(logs: Sequence[LogFile], roll: Roll) -> Iterator[Clue]:
     found: dict[tuple[ProcessKey, str], Clue] = {}
     for log in logs:
         for line in log.error_lines(*_NEEDLES):
-            # A stopped rank's message may well mention the UCE.
-            source = FORCE_STOP if _STOPPED.search(line) else UCE if _UCE.search(line) else None
+            source = _source(line)
             if source is None or (log.owner and log.kind != "text" and (log.owner.key, source) in found):
                 continue
             entry = next((entry for entry in cann.parse(line) if entry.level in ("ERROR", "CRITICAL")), None)
@@ -35,6 +30,12 @@ def read(logs: Sequence[LogFile], roll: Roll) -> Iterator[Clue]:
                 excerpt.time = entry.time if entry else None
                 found[process.key, source] = Clue(process, _explained(excerpt))
     yield from found.values()
+
+
+def _source(line: str) -> str | None:
+    if STOPPED.pattern.search(line):  # a stopped rank's message may well mention the UCE
+        return FORCE_STOP
+    return UCE if any(code.pattern.search(line) for code in UCE_CODES) else None
 
 
 def _explained(excerpt: LogExcerpt) -> LogExcerpt:

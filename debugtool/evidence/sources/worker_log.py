@@ -10,16 +10,17 @@ from debugtool.evidence.roll import Roll
 from debugtool.evidence.source import Clue
 from debugtool.model import LogExcerpt
 
-_SHOWN = 20
+_SHOWN, _SEARCHED = 20, 300
 _PREFIX = re.compile(r"\[rank\d+\]: ?")
 _EXCEPTION = re.compile(r"([A-Za-z_][\w.]*)(?:: ?(.*))?")
 # A traceback that the program printed and then ran on from is not what ended it.
+_OUTERMOST = re.compile(r", in (<module>|_run_module_as_main|_bootstrap)$")
 _NEAR_THE_END = 40
 
 
 def read(logs: Sequence[LogFile], roll: Roll) -> Iterator[Clue]:
     for log in logs:
-        if (process := log.owner) and (lines := log.last_lines()):
+        if (process := log.owner) and (lines := log.last_lines(_SEARCHED)):
             excerpt = LogExcerpt("Output", log.shown_path, lines[-_SHOWN:])
             was_seen = process.threads or process.failure or process.status is not None
             if not was_seen and (found := _last_exception(lines)):
@@ -31,11 +32,12 @@ def read(logs: Sequence[LogFile], roll: Roll) -> Iterator[Clue]:
 
 
 def _last_exception(lines: list[str]) -> tuple[int, str, str] | None:
+    """The line, type and message of the exception that ended the program, if its traceback is near the end."""
     plain = [_PREFIX.sub("", line, count=1) for line in lines]
-    for index in range(len(plain) - 1, max(0, len(plain) - _NEAR_THE_END), -1):
-        follows_frames = plain[index - 1].startswith("  ") and any(
-            line.startswith('  File "') for line in plain[max(0, index - 4) : index]
-        )
-        if follows_frames and (found := _EXCEPTION.fullmatch(plain[index])):
-            return index, found[1], " ".join([found[2] or "", *plain[index + 1 :]])
+    start = max((index for index, line in enumerate(plain) if line.startswith("Traceback (most recent")), default=None)
+    if start is None or not _OUTERMOST.search("".join(plain[start + 1 : start + 2])):
+        return None
+    index = next((index for index in range(start + 1, len(plain)) if not plain[index].startswith(" ")), 0)
+    if index >= max(1, len(plain) - _NEAR_THE_END) and (found := _EXCEPTION.fullmatch(plain[index])):
+        return index, found[1], " ".join([found[2] or "", *plain[index + 1 :]])
     return None
