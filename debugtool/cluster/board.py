@@ -95,6 +95,9 @@ class Board:
             return msgspec.json.decode(file.read(_MOST_BYTES), type=kind)
         return None
 
+    def clear(self, section: str) -> None:
+        shutil.rmtree(self.path / section, ignore_errors=True)
+
     def touch(self) -> None:
         os.utime(self.path)
 
@@ -108,7 +111,13 @@ class Board:
         finally:
             probe.unlink()
 
+    @property
+    def is_closed(self) -> bool:
+        """run.json is final, and some of the parts may be gone."""
+        return "closed" in self.names("state")
+
     def remove(self) -> None:
+        self.write("state", "closed")
         for _, file in self.parts():
             file.unlink(missing_ok=True)
         # A task that comes very late must find the board whole or not at all.

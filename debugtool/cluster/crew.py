@@ -25,6 +25,8 @@ ANSWER_WAIT = 15.0
 REPORT_WAIT = 60.0
 # Failures this close together are one event.
 _EPISODE = 30.0
+# A failure that stands by itself gets a fresh look at the job, unless one was taken this recently.
+_SAME_CAUSE = 3.0
 # After a task has failed, the others get this long to follow, since their errors belong in the report.
 _SETTLE = 2.0
 # Tasks start within this many seconds of each other, if they share the folder at all.
@@ -50,6 +52,10 @@ class Crew(Addition):
         return True
 
     def tick(self) -> None:
+        if time.monotonic() - self._started > _JOIN_WAIT:
+            # Every task stores a part in the end, perhaps in the one second that a launcher leaves it.
+            import debugtool.cluster.combine
+            import debugtool.launch.assemble  # noqa: F401
         if self._awaits_tasks and time.monotonic() - self._touched > _TOUCH_INTERVAL:
             self._touched, self._awaits_tasks = time.monotonic(), not self.report.has_every_task
             self._board.touch()
@@ -80,21 +86,26 @@ class Crew(Addition):
 
     def _on_failure(self, member: Member) -> None:
         """The member waits here, so its peers on other hosts are captured before they notice anything."""
-        if member.incident is None or not member.is_essential or member.incident.consequence:
+        incident = member.incident
+        if incident is None or not member.is_essential or incident.consequence:
             return
-        echo = echo_of([(entry["type"], entry["message"]) for entry in member.incident.exceptions])
+        echo = echo_of([(entry["type"], entry["message"]) for entry in incident.exceptions])
         if echo in ("child", "interrupt"):
             return
-        self._guarded(lambda: self._hold(is_cause=echo is None))
+        # A process may yet catch its SystemExit, and a script may go on after one of its commands has failed.
+        is_final = not incident.handled and member.pid == self._supervisor.job.pid
+        self._guarded(lambda: self._hold(is_cause=echo is None, is_final=is_final))
 
-    def _hold(self, is_cause: bool) -> None:
-        call, is_own = self.rounds.call("failure", unless_within=_EPISODE)
+    def _hold(self, is_cause: bool, is_final: bool) -> None:
+        call, is_own = self.rounds.call("failure", unless_within=_SAME_CAUSE if is_cause else _EPISODE)
         if not is_own:
             self.capture()  # this task may have answered before it failed
         self.rounds.gather(call, ANSWER_WAIT, self._supervisor.holds.impatient.is_set)
         if not self.place.task.ends_abruptly:
             return
-        if is_cause:
+        if is_cause and not is_final:
+            self.rounds.once(f"saved.{call}", lambda: self.report.save(self.report.merge()), ANSWER_WAIT)
+        elif is_cause:
             self.rounds.once(f"held.{call}", self._publish_finding, ANSWER_WAIT)
         else:
             self.rounds.await_work(f"held.{call}", ANSWER_WAIT)

@@ -39,7 +39,7 @@ def load_board(board: Board) -> Run:
 
 def _newest_in(path: Path) -> Path | Board:
     """A folder can have been used before. While a job's parts are there, they are newer than its run.json."""
-    jobs = parts_in(path)
+    jobs = {job: parts for job, parts in parts_in(path).items() if not Board(path, job).is_closed}
     if not jobs:
         return path
     has_run = os.path.lexists(path / store.RUN_FILE)

@@ -61,10 +61,10 @@ class ReachWatch(Addition):
         self._checked: set[int] = set()
 
     def start(self, supervisor: "Supervisor") -> None:
-        self._job = supervisor.job
+        self._job, self._roster = supervisor.job, supervisor.roster
 
     def tick(self) -> None:
-        pids = [] if self._problem else self._job.processes()
+        pids = [] if self._problem else [pid for pid in self._job.processes() if not self._roster.get(pid)]
         self._checked.intersection_update(pids)
         for pid in pids:
             with suppress(OSError):

@@ -110,6 +110,9 @@ class Rounds:
         if not self.is_own(call):
             return []
         answers = {task: answer for task in received if (answer := self._board.read(section, task, Answer))}
+        self.silent |= received.keys() - answers.keys()
+        if call.kind in ("poll", "look"):  # a long job has many of these, and nobody else waits for their answers
+            self._board.clear(section)
         self._keep_offsets(call, [(answer, received[task]) for task, answer in answers.items()])
         return list(answers.values())
 

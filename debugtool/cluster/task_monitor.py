@@ -119,6 +119,7 @@ class TaskMonitor(Monitor):
         else:
             self._report.publish(run)
             self._rounds.call("end")
+            say(f"nothing has moved in any task for {run.stalled or 0:.0f} s, so the job is ended")
             self.verdict_to_end = self._last_look
 
     def _suspect(self, run: Run, reason: str) -> None:

@@ -1,0 +1,114 @@
+"""How `dbgrun report` scales with the number of ranks.
+
+    python benchmarks/scale.py [RANKS]
+
+The ranks are replicated from real captures in tests/recorded, so this measures merging, the verdict and the report,
+and no capture. It exits with 1 if a limit is missed. Needs an otherwise idle machine.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from debugtool import store
+from debugtool.cluster.board import Board
+from debugtool.cluster.merge import load_runs
+from debugtool.model import Host
+
+RECORDED = Path(__file__).resolve().parents[1] / "tests" / "recorded" / "reports"
+CAPTURES = {"hang": "divergent_collective", "exception": "spawn_child_throw"}
+RANKS_PER_HOST = 8
+MOST_SECONDS, MOST_BYTES, MOST_GROWTH, MOST_CHARACTERS = 15, 10**9, 12, 65_536
+
+
+def copy_of(process, rank, size):
+    shift = 1000 * (rank % RANKS_PER_HOST + 1) - process.pid
+    failure = process.failure and replace(process.failure, time=process.failure.time + rank * 1e-6)
+    return replace(
+        process,
+        host=f"node{rank // RANKS_PER_HOST:05}",
+        pid=process.pid + shift,
+        parent=None,
+        rank=rank,
+        world_size=size,
+        failure=failure,
+        threads=[replace(thread, tid=thread.tid + shift) for thread in process.threads],
+        collectives=[replace(entry, members=[]) for entry in process.collectives],
+    )
+
+
+def write_parts(capture, folder, size, odd_rank, ranks_per_task):
+    run = store.load(RECORDED / f"{capture}.json")
+    odd = next(process for process in run.processes if process.key == run.verdict.culprits[0])
+    usual = next(process for process in run.processes if process.role == "rank" and process is not odd)
+    board = Board(folder, "replicated")
+    notes = [f"replicated from a real capture to {size:,} ranks"]
+    for task, first in enumerate(range(0, size, ranks_per_task)):
+        ranks = range(first, min(first + ranks_per_task, size))
+        processes = [copy_of(odd if rank == odd_rank else usual, rank, size) for rank in ranks]
+        part = replace(run, processes=processes, hosts=[Host(processes[0].host, clock_error=0.2)], notes=notes)
+        store.save(part, folder, board.part_file(task).name)
+
+
+def report(folder, form, output):
+    """Seconds, processor seconds and peak bytes of the real command."""
+    started = time.perf_counter()
+    with open(output, "wb") as file:
+        process = subprocess.Popen([sys.executable, "-m", "debugtool", "report", folder, "--format", form], stdout=file)
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"dbgrun report {folder} failed")
+    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
+
+
+def prepare(capture, root, size, odd_rank):
+    write_parts(capture, root / "a part for each rank", size, odd_rank, 1)
+    write_parts(capture, root / "a part for each host", size, odd_rank, RANKS_PER_HOST)
+    store.save(load_runs([root / "a part for each host"]), root / "run.json")
+
+
+def measure(capture, size):
+    odd_rank, figures = size * 7 // 10 + 3, {}
+    with tempfile.TemporaryDirectory() as name:
+        root = Path(name)
+        # In a child, since a process inherits its parent's peak memory.
+        if (child := os.fork()) == 0:
+            prepare(capture, root, size, odd_rank)
+            os._exit(0)
+        os.waitpid(child, 0)
+        cases = [(source, "markdown") for source in ("a part for each rank", "a part for each host", "run.json")]
+        for source, form in [*cases, *(("run.json", form) for form in ("text", "html", "json"))]:
+            seconds, cpu, peak = report(root / source, form, root / "output")
+            is_fit = True
+            if form == "markdown":
+                text = (root / "output").read_text()
+                is_fit = len(text) <= MOST_CHARACTERS and bool(re.search(rf"rank {odd_rank}\b", text[:500]))
+            figures[source, form] = seconds, cpu, peak, (root / "output").stat().st_size, is_fit
+    return figures
+
+
+def main(size):
+    print(f"{size:,} ranks, replicated from real captures; growth is against {size // 10:,} ranks\n")
+    print(
+        "| Job | Read from | Format | Time | Processor time | Its growth | Peak memory | Output |\n" + "|---" * 8 + "|"
+    )
+    missed = False
+    for job, capture in CAPTURES.items():
+        small, large = measure(capture, size // 10), measure(capture, size)
+        for (source, form), (seconds, cpu, peak, length, is_fit) in large.items():
+            growth = cpu / small[source, form][1]
+            is_met = is_fit and seconds <= MOST_SECONDS and peak <= MOST_BYTES and growth <= MOST_GROWTH
+            missed |= not is_met
+            cells = job, source, form, f"{seconds:.1f} s", f"{cpu:.1f} s", f"{growth:.1f}x", f"{peak / 1e6:.0f} MB"
+            print(f"| {' | '.join(cells)} | {length / 1e3:,.0f} kB |{'' if is_met else ' MISSED'}", flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 10_000))
