@@ -39,13 +39,18 @@ def assemble(supervisor: Supervisor, trigger: Trigger, since: float | None = Non
     run.stalled = None if since is None else time.monotonic() - since
     if trigger == "signal" and supervisor.termination:
         run.signal, run.stalled = signal_name(supervisor.termination.signal), supervisor.termination.stalled
+    ranks = (member for member in members if member.placement.role == "rank")
+    failed_at = [rank.incident.time for rank in ranks if rank.incident and rank.incident.kind != "killed"]
     with Resolver() as resolver:
         resolver.prepare(member.snapshot for member in members if member.snapshot)
         for member in members:
             workers = [
                 other for other in everyone if other.identity.parent == member.pid and other.placement.role != "rank"
             ]
-            run.processes.append(_process(member, workers, resolver, since, run))
+            process = _process(member, workers, resolver, since, run)
+            if process.failure and _died_unseen(process, process.failure, failed_at):
+                _add_last_sighting(member, process, process.failure, resolver)
+            run.processes.append(process)
         run.notes += resolver.notes
     run.versions = context.versions(members)
     run.environment = context.harmless_variables(
@@ -101,8 +106,6 @@ def _process(member: Member, workers: list[Member], resolver: Resolver, since: f
     process.notes += reader.notes
     if process.failure:
         _show_failure_in_place_of_hook(process, process.failure)
-        if process.failure.kind == "killed" or (process.failure.kind == "crash" and not process.threads):
-            _add_last_sighting(member, process, process.failure, resolver)
     return process
 
 
@@ -135,11 +138,17 @@ def _show_failure_in_place_of_hook(process: Process, failure: Failure) -> None:
             process.threads[index] = Thread(thread.tid, thread.name, "unmerged", frames)
 
 
+def _died_unseen(process: Process, failure: Failure, failed_at: list[float]) -> bool:
+    """A process that was only cleared away after a rank's failure is shown as it was captured at that failure."""
+    if failure.kind != "killed":
+        return failure.kind == "crash" and not process.threads
+    cleared_away = failure.consequence or any(0 < failure.time - when < _CLEARED_WITHIN for when in failed_at)
+    return not (cleared_away and failure.time - (process.captured or 0) < _CLEARED_WITHIN)
+
+
 def _add_last_sighting(member: Member, process: Process, failure: Failure, resolver: Resolver) -> None:
     seen = member.last_seen
-    # A process that was only cleared away is shown as it was captured at the failure.
-    was_captured = failure.consequence and failure.time - (process.captured or 0) < _CLEARED_WITHIN
-    if seen and seen.python and not was_captured and seen.time > (process.captured or 0) + 1:
+    if seen and seen.python and seen.time > (process.captured or 0) + 1:
         main = main_python_thread(member.pid, seen.python)
         process.threads = [
             resolver.python_only(thread, seen, member.started) for thread in seen.python if thread is main
