@@ -34,7 +34,7 @@ class _Trial(NamedTuple):
     number: int
     status: int
     folder: Path
-    # None where dbgrun found nothing, as when a test's assertion fails.
+    # None where dbgrun found nothing, as when the command only exits with a failure.
     verdict: Verdict | None
 
     @property

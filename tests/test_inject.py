@@ -186,6 +186,28 @@ def test_rank_that_is_only_an_argument_or_is_set_late(work, method, naming):
     assert (result.stdout, result.verdict["ranks"]) == ("0 ", [1])
 
 
+def test_fault_reaches_a_worker_of_the_rank_which_counts_its_own_calls(work):
+    job = """
+        import multiprocessing, os
+
+        def load():
+            pass
+
+        def worker():
+            for call in range(1, 4):
+                load()
+                os.write(1, f"{os.environ['RANK']}:{call} ".encode())
+
+        load()
+        process = multiprocessing.get_context("fork").Process(target=worker)
+        process.start()
+        process.join()
+    """
+    spec = "rank=1,call=3,in=load,fault=kill"
+    result = work.dbgrun("--inject", spec, "python", work.copy("launcher.py"), "2", work.write(job))
+    assert (steps_of(0, result), steps_of(1, result)) == ([1, 2, 3], [1, 2])
+
+
 def test_fault_that_never_fires_is_a_warning_with_the_reason(work):
     reasons = {
         "rank=1,call=9,in=train_step,fault=kill": "rank 1 called train_step only 5 times",

@@ -69,3 +69,24 @@ def test_function_that_cannot_take_a_probe_is_left_alone_and_named_in_the_warnin
     assert (result.status, result.stdout) == (0, "ran\n")
     assert "never fired: the source of step is not in" in result.stderr
     assert "never fired: append belongs to a native type" in result.stderr
+
+
+@pytest.mark.slow
+def test_functions_of_torch(work):
+    job = """
+        import torch
+
+        model = torch.nn.Linear(2, 2)
+        optimizer = torch.optim.SGD(model.parameters())
+        square = torch.ones(2, 2)
+        for call in (1, 2, 3):
+            for action in (optimizer.step, lambda: torch.matmul(square, square), lambda: model(square), square.sum):
+                try:
+                    action()
+                except LookupError as error:
+                    print(call, error)
+    """
+    names = ["torch.optim.SGD.step", "torch.matmul", "Linear.forward", "torch.Tensor.sum"]
+    options = [word for name in names for word in ("--inject", f"call=2,in={name},fault=raise:LookupError:{name}")]
+    result = work.dbgrun(*options, "python", work.write(job))
+    assert result.stdout.splitlines() == [f"2 {name}" for name in names], result.stderr

@@ -50,7 +50,7 @@ def _is_own(file: str) -> bool:
 
 
 def _is_named(target: tuple[str, ...], file: str, scope: tuple[str, ...]) -> bool:
-    path = [part for part in os.path.splitext(os.path.abspath(file))[0].split("/") if part != "__init__"]
+    path = [part for part in os.path.splitext(file)[0].split("/") if part != "__init__"]
     return (*path, *scope)[-len(target) :] == target or (target == ("__main__", *scope) and _is_own(file))
 
 
