@@ -1,11 +1,12 @@
 """What dbgrun costs a job, and how fast attach is, beside its peers in one run.
 
-    python benchmarks/cost.py [import] [training] [throws] [attach8] [attach32] [processes]
+    python benchmarks/cost.py [import] [training] [throws] [attach8] [attach32] [processes] [race]
 
 Needs the `benchmark` extra, gdb, and an otherwise idle machine.
 """
 
 import os
+import random
 import socket
 import statistics
 import subprocess
@@ -87,9 +88,7 @@ def bench_training():
     while supervisor.poll() is None:
         sizes.append(own_memory(supervisor) / 2 / MB)
         time.sleep(1)
-    print(
-        f"memory added for each rank, at half time and near the end: {sizes[len(sizes) // 2]:.0f} and {sizes[-4]:.0f} MB"
-    )
+    print(f"memory added for each rank: {sizes[len(sizes) // 2]:.0f} MB at half time, {max(sizes):.0f} MB at most")
 
 
 def bench_throws():
@@ -108,6 +107,20 @@ def bench_processes():
     job = ["python", "-c", "import os\nfor _ in range(1000): os.waitpid(os.fork() or os._exit(0), 0)"]
     plain, traced = medians(1, job, ["dbgrun", *job])
     show("1,000 forks: dbgrun", traced, plain)
+
+
+def bench_race(trials=20):
+    """How often the job dies with a gdb that gets SIGKILL."""
+    for name, pause in (("once a second", 1), ("without pause", 0)):
+        deaths = 0
+        for _ in range(trials):
+            command = ["dbgrun", "python", JOBS / "thrower.py", str(pause)]
+            supervisor = psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+            supervisor.stdout.readline()
+            time.sleep(random.uniform(0.4, 1.4))
+            next(child for child in supervisor.children() if child.name() == "gdb").kill()
+            deaths += supervisor.wait() != 0
+        print(f"gdb is killed under a job that throws {name}: the job dies in {deaths} of {trials} runs", flush=True)
 
 
 @contextmanager
@@ -164,6 +177,7 @@ BENCHMARKS = {
     "training": bench_training,
     "throws": bench_throws,
     "processes": bench_processes,
+    "race": bench_race,
     "attach8": lambda: bench_attach(8),
     "attach32": lambda: bench_attach(32),
 }

@@ -184,6 +184,27 @@ def test_job_forks_a_thousand_times(work):
     assert (result.status, result.stdout, result.stderr) == (0, "1000\n", "")
 
 
+def test_children_that_are_killed_at_any_moment_do_not_hold_up_the_rest(work):
+    source = """
+        import os, random, time, native
+        random.seed(1)
+        for _ in range(12):
+            ready, tell = os.pipe()
+            if (child := os.fork()) == 0:
+                native.swallow(3)
+                os.write(tell, b"x")
+                native.swallow(10**9)
+            if random.random() < 0.8:
+                os.read(ready, 1)
+            time.sleep(random.random() / 100)
+            os.kill(child, 9)
+            os.waitpid(child, 0)
+        print("done")
+    """
+    result = work.run(DBGRUN, "--every-throw", "python", work.write(source))
+    assert (result.status, result.stdout) == (0, "done\n")
+
+
 def test_job_starts_500_threads_and_each_is_captured(work):
     source = """
         import threading, native

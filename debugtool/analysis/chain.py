@@ -67,6 +67,8 @@ def throw_behind(exception: ExceptionFacts, throws: Sequence[ThrowFacts], ignore
     frames = (frame for frame in exception.frames if not (frame.file or "").endswith(_COMPILED_SOURCES))
     place = next(((unqualified(frame.function), frame.line) for frame in frames), None)
     is_last_here = True
+    # "shard 3 failed" is no rewording of "shard 4 failed" where that very text was thrown too.
+    verbatim = any(_first_line(throw.message) == _first_line(exception.message) for throw in throws)
     for index in _newest_first(throws):
         throw, text = throws[index], _LOG_PREFIX.sub("", _first_line(throws[index].message))
         here = [] if throw.remote else [event for event in throw.events if event.tid == exception.tid]
@@ -75,7 +77,7 @@ def throw_behind(exception: ExceptionFacts, throws: Sequence[ThrowFacts], ignore
         if place in places and not exception.by_statement:
             if (
                 quoted
-                or _reworded(text, exception.message)
+                or (not verbatim and _reworded(text, exception.message))
                 or (not text and is_last_here and _may_become(throw, exception))
             ):
                 return index
@@ -132,7 +134,9 @@ def unhandled_throw(
 ) -> int | None:
     """The throw that made the runtime call std::terminate, given the stack that aborted."""
     names = " ".join(frame.function or "" for frame in frames[:40])
-    if not re.search(r"terminate|__gxx_personality", names) and not re.search(r"__cxa_(re)?throw", names):
+    if not re.search(r"terminate|__gxx_personality", names) and not re.search(
+        r"__cxa_(re)?throw|rethrow_exception", names
+    ):
         return None
     still_throwing = re.search(r"__cxa_(re)?throw|rethrow_exception|__gxx_personality|_Unwind_|call_terminate", names)
     on_thread = [index for index, throw in enumerate(throws) if throw.events[-1].tid == tid and not throw.remote]

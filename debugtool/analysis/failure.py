@@ -9,6 +9,7 @@ from debugtool.analysis.family import Family, communicating_thread, grouped, ran
 from debugtool.analysis.glue import telling_frame
 from debugtool.analysis.hang import wait_edges, waiting_sentences
 from debugtool.analysis.names import process_label
+from debugtool.analysis.order import too_close_to_order
 from debugtool.analysis.phrases import headline, own_site, python_site, verb, who
 from debugtool.model import Confidence, Failure, Process, Run, Verdict
 
@@ -112,7 +113,8 @@ def explain_failure(run: Run, candidates: list[Process]) -> Verdict:
     others = [process for process in candidates if process.key not in alike_keys and process.role in RANK_ROLES]
     victims = [process for process in failed(run) if process.role == "rank" and _lost_its_peer(process)]
     opening, *sentences = describe_failure(first, failure)
-    is_first = len(alike) == 1 and bool(others or victims) and first.role in RANK_ROLES
+    ties = too_close_to_order(run, first, others)
+    is_first = len(alike) == 1 and bool(others or victims) and first.role in RANK_ROLES and not ties
     injected = " (injected)" if failure.injected else ""
     sentences.insert(0, f"{who(alike)} failed{' first' if is_first else ''}{injected}: {opening}")
 
@@ -130,6 +132,8 @@ def explain_failure(run: Run, candidates: list[Process]) -> Verdict:
     for group in grouped(others, _likeness)[:2]:
         text = describe_failure(group[0], _failure(group[0]))[0]
         sentences.append(f"{who(group)} also failed: {headline(text)}")
+    if ties:
+        sentences.append("the hosts' clocks cannot tell which of these failures came first")
     sentences += _outcome(run, first)
 
     essential = is_essential(first, run)
@@ -141,10 +145,10 @@ def explain_failure(run: Run, candidates: list[Process]) -> Verdict:
     confidence: Confidence = "likely" if doubtful or (failure.handled and first.role != "rank") else "certain"
     return Verdict(
         "hang" if stuck and failure.kind == "exit" else failure.kind,
-        ranks_of(alike),
+        ranks_of([*alike, *ties]),
         confidence,
         "\n".join(sentences),
-        culprits=[process.key for process in alike],
+        culprits=[process.key for process in [*alike, *ties]],
         pattern="stuck_at_exit" if stuck else None,
         evidence=_evidence(first, victims),
         waits=wait_edges(waiters, alike),

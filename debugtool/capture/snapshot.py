@@ -11,6 +11,7 @@ from typing import NamedTuple
 from debugtool.capture import procfs, pyspy
 from debugtool.capture.arch import HOST, Registers
 from debugtool.capture.code import CodeMap, read_code_map
+from debugtool.capture.signal_stack import interrupted_stack_pointers
 from debugtool.capture.syscalls import Syscall, current_syscall
 
 STACK_LIMIT = 64 << 20
@@ -34,6 +35,10 @@ class RawThread(NamedTuple):
     stack_start: int
     stack: bytes
     syscall: Syscall | None = None
+    # Start and bytes of the stacks that a handler on an alternate signal stack has interrupted.
+    other_stacks: tuple[tuple[int, bytes], ...] = ()
+    # For each Python frame, whether the interpreter loop was entered for it: see entries.py.
+    entries: tuple[bool, ...] = ()
 
 
 @dataclass
@@ -46,6 +51,8 @@ class Snapshot:
     python_problem: str | None = None
     # The Python frames were read after the threads had gone on.
     python_late: bool = False
+    # The thread that stayed stopped all the same, at its fatal signal.
+    held: int | None = None
     directory: str = "/"
     notes: list[str] = field(default_factory=list)
     time: float = field(default_factory=time.time)
@@ -80,15 +87,20 @@ def read_thread(pid: int, tid: int, registers: Registers, memory: procfs.Memory,
         name = procfs.printable(procfs.read(pid, f"task/{tid}/comm").removesuffix("\n"))
     if not registers:
         return RawThread(tid, name, registers, 0, b"")
-    sp = registers[HOST.sp]
     # glibc keeps a thread's control block at the top of its stack; the first thread's stack ends at a hole.
     top = registers.get(HOST.thread_pointer, 0)
+    start, stack = _read_stack(memory, registers[HOST.sp], top, limit)
+    others = tuple(_read_stack(memory, sp, top, limit) for sp in interrupted_stack_pointers(start, stack))
+    return RawThread(tid, name, registers, start, stack, other_stacks=others)
+
+
+def _read_stack(memory: procfs.Memory, sp: int, top: int, limit: int) -> tuple[int, bytes]:
     end = min(top if top > sp else sp + limit, sp + limit)
     # After an overflow, the stack pointer is some way past the last mapped page.
     for start in (sp - _RED_ZONE, sp, *range((sp | _PAGE - 1) + 1, min(end, sp + (1 << 20)), _PAGE)):
         if memory.read(start, 1):
-            return RawThread(tid, name, registers, start, _read_until_hole(memory, start, end))
-    return RawThread(tid, name, registers, sp, b"")
+            return start, _read_until_hole(memory, start, end)
+    return sp, b""
 
 
 def _read_until_hole(memory: procfs.Memory, start: int, end: int) -> bytes:

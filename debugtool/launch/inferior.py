@@ -102,15 +102,15 @@ class Inferior:
                 lambda: self.gone or (bool(self._threads) and self._threads <= self._stopped), seconds
             )
 
-    def stop_all(self) -> list[str]:
+    def stop_all(self, seconds: float = _STOP_WAIT) -> list[str]:
         """The threads that stopped. One in state D does not."""
-        deadline = time.monotonic() + _STOP_WAIT
+        deadline = time.monotonic() + seconds
         # Asked again and again, since a thread that starts meanwhile has not been asked.
-        while not self.wait_until_stopped(0) and time.monotonic() < deadline:
+        while not self.wait_until_stopped(0) and time.monotonic() < deadline and procfs.is_running(self.pid):
             self.gdb.call(f"-exec-interrupt --thread-group {self.group}")
             self.wait_until_stopped(0.2)
         with self._changed:
-            return list(self._stopped)
+            return [] if self.gone else list(self._stopped)
 
     @contextmanager
     def paused(self, _pid: int = 0) -> Iterator[dict[int, Registers]]:
@@ -158,6 +158,16 @@ class Inferior:
         code, address, sender = (int(wait_for(reply)["value"]) for reply in asked)
         return code, address % 2**64, sender
 
+    def unexplained_stops(self) -> set[tuple[int, str]]:
+        """Threads that the kernel has stopped for gdb though gdb has reported none, each with its count of switches."""
+        stops = set()
+        if not self._stopped and self._deferred is None:
+            with suppress(OSError):
+                for tid in procfs.thread_ids(self.pid):
+                    if procfs.stat(self.pid, tid).state == "t":
+                        stops.add((tid, procfs.fields(self.pid, f"task/{tid}/status")["voluntary_ctxt_switches"]))
+        return stops
+
     def is_at_unanswered_trap(self) -> bool:
         """Whether a thread has stopped outside any system call, in code that gdb has breakpoints in."""
         with suppress(OSError):
@@ -191,6 +201,14 @@ class Inferior:
             self._marked.discard(address)
             with suppress(GdbError):
                 self.console(f"remove-symbol-file -a {address:#x}")
+
+    def forget_unloaded(self) -> None:
+        """gdb would go on writing a trap at such an address, into whatever is loaded there next."""
+        for address in [address for address in self.sites if not self.code.at(address)]:
+            self.remove(address)
+            del self.sites[address]
+        self.examined &= {(region.start, region.path) for region in self.code.regions}
+        self.originals.keep_only(self.code)
 
     def console(self, command: str, thread: str | None = None) -> None:
         """Old gdbs read memory only through a thread that is stopped."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from debugtool.capture import procfs
 from debugtool.capture.arch import Registers
 from debugtool.capture.code import CodeMap
+from debugtool.capture.entries import entry_flags
 from debugtool.capture.exceptions import exception_message
 from debugtool.capture.snapshot import RawThread, Snapshot, read_thread
 from debugtool.launch.breakpoints import Site
@@ -74,6 +75,7 @@ class ThrowLog:
         first, second = (registers[name] for name in site.arguments)
         with procfs.Memory(pid) as memory:
             thread = read_thread(pid, tid, registers, memory, _STACK_LIMIT)
+            thread = thread._replace(entries=entry_flags(memory, code, tid))
             address = memory.word(first) if site.kind == "rethrow" and site.indirect else first
             type_info = second if site.kind == "throw" else memory.word(address - _TYPE_BEFORE_OBJECT)
             mangled = memory.text(memory.word(type_info + 8), 512)

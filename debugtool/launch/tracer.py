@@ -1,11 +1,10 @@
 """A gdb that traces some of the job's processes, and turns its stops into calls on their watchers."""
 
-import os
 import queue
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Protocol
@@ -13,13 +12,13 @@ from typing import Protocol
 from debugtool.capture import procfs
 from debugtool.capture.arch import HOST, Registers
 from debugtool.capture.code import read_code_map
-from debugtool.capture.gdb import Gdb, GdbError, Payload, wait_for
-from debugtool.launch import breakpoints
+from debugtool.capture.gdb import GdbError, Payload, wait_for
+from debugtool.launch import breakpoints, repair
 from debugtool.launch.breakpoints import Site
 from debugtool.launch.budget import TimeBudget
 from debugtool.launch.inferior import Inferior
+from debugtool.launch.repair import WatchedGdb
 
-_JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _ATTACH_WAIT = 15.0
 # Well under a second, so that a fatal throw one second after a storm is seen.
 _STORM_REST = 0.5
@@ -58,16 +57,21 @@ class Tracer:
         self._budget = None if every_throw else TimeBudget(burst=0.15, share=0.05)
         self._resting = False
         self._closing = False
+        self._suspects: dict[Inferior, set[tuple[int, str]]] = {}
         self._warned_of_trap = False
         self._attaching = threading.Lock()
-        self.gdb = Gdb("trace.gdb", "--readnever", on_event=self._on_event, on_exit=self._on_gdb_exit)
-        self.gdb.send("-gdb-set mi-async on")
+        self._troubled = False
+        self.gdb = WatchedGdb(self._on_event, self._on_gdb_exit)
         self._numbers = {name: self.gdb.send(f"-data-evaluate-expression {name}") for name in _BREAKPOINTS}
         threading.Thread(target=self._serve, daemon=True).start()
 
     @property
-    def pids(self) -> list[int]:
-        return [inferior.pid for inferior, _ in list(self._watched.values())]
+    def was_replaced(self) -> bool:
+        return self._troubled
+
+    @property
+    def is_usable(self) -> bool:
+        return not (self._troubled or self.gdb.ended.is_set())
 
     @cached_property
     def _kinds(self) -> dict[str, breakpoints.SiteKind]:
@@ -84,8 +88,10 @@ class Tracer:
             self._watched[inferior.group] = inferior, watcher
             try:
                 with inferior.holding():
-                    self.gdb.call(f"-target-attach --thread-group {inferior.group} {pid}")
-                    inferior.wait_until_stopped(_ATTACH_WAIT)
+                    # In the foreground, gdb would read no more commands if the process died before its first stop.
+                    self.gdb.call(f"-target-attach --thread-group {inferior.group} {pid} &")
+                    if not inferior.stop_all(_ATTACH_WAIT):
+                        raise GdbError("it did not stop for gdb")
                     inferior.console("dbgrun-watch-loads")
                     self._arm(inferior)
             except (GdbError, OSError):
@@ -114,10 +120,38 @@ class Tracer:
             self.detach(inferior)
         self.gdb.process.kill()
 
+    def audit(self) -> None:
+        """When a process is killed in the middle of a stop, gdb can lose its exit, or fail to resume another one.
+
+        Call it about once a second while gdb answers. What looks wrong twice in a row is put right.
+        """
+        before, self._suspects = self._suspects, {}
+        for inferior, watcher in list(self._watched.values()):
+            is_dead = not procfs.is_running(inferior.pid)
+            symptoms = self._suspects[inferior] = {(inferior.pid, "dead")} if is_dead else inferior.unexplained_stops()
+            if not symptoms & before.get(inferior, set()):
+                continue
+            if not is_dead:
+                threading.Thread(target=self.detach, args=(inferior, "stopped"), daemon=True).start()
+            elif self._forget(inferior):
+                inferior.leaving = True
+                watcher.on_released("lost")
+
+    def _evacuate(self) -> None:
+        """Hand every process over to a new gdb."""
+        while not self.gdb.ended.is_set() and self._trapped():
+            self.gdb.restore_hearing()
+            time.sleep(0.05)
+        self._restore_code()
+        self.gdb.kill()
+
+    def _trapped(self) -> list[int]:
+        return [inferior.pid for inferior, _ in list(self._watched.values()) if inferior.is_at_unanswered_trap()]
+
     def abandon(self) -> None:
         """For a gdb that no longer answers."""
         self._restore_code()
-        trapped = [inferior.pid for inferior, _ in list(self._watched.values()) if inferior.is_at_unanswered_trap()]
+        trapped = self._trapped()
         if not trapped:
             self.gdb.kill()
         elif not self._warned_of_trap:
@@ -155,6 +189,12 @@ class Tracer:
                     inferior.insert(address, site, thread)
 
     def _on_event(self, name: str, event: Payload) -> None:
+        if name == "trouble":
+            if not self._troubled:
+                self._troubled = True
+                self._restore_code()  # at once, since a gdb that is crashing has milliseconds left
+                threading.Thread(target=self._evacuate, daemon=True).start()
+            return
         if name == "stopped" and event.get("reason") == "exited-signalled" and self._signalled:
             # This record names no process, but follows the one that does.
             self._work.put(partial(self._signalled.on_ended, -_signal_number(event["signal-name"])))
@@ -205,12 +245,14 @@ class Tracer:
         threading.Thread(target=run, daemon=True).start()
 
     def _on_stop(self, inferior: Inferior, watcher: Watcher, thread: str, event: Payload, since: float) -> None:
+        if self._troubled:
+            return  # stepping is what such a gdb gets wrong; the thread goes on when that gdb is gone
         reason = event.get("reason")
         number = _signal_number(event["signal-name"]) if reason == "signal-received" else 0
         if reason == "exec":
             # The new program may not be Python. If it is, it announces itself again.
             self._apart(inferior, thread, partial(self.detach, inferior, "exec"))
-        elif number in _JOB_CONTROL:
+        elif number in repair.JOB_CONTROL:
             self._apart(inferior, thread, partial(self._on_job_control, inferior, number))
         elif number:
             # gdb keeps SIGTRAP for itself unless it is told to deliver it.
@@ -221,6 +263,7 @@ class Tracer:
             try:
                 if reason == "solib-event":
                     inferior.code = read_code_map(inferior.pid)
+                    inferior.forget_unloaded()
                     self._arm(inferior, thread)
                 elif reason == "breakpoint-hit":
                     goes_on = self._on_breakpoint(inferior, watcher, thread, event, since)
@@ -265,51 +308,19 @@ class Tracer:
             watcher.on_throws_ignored(not on)
 
     def _restore_code(self) -> None:
-        inferiors = [inferior for inferior, _ in list(self._watched.values())]
-        for inferior in inferiors:
-            inferior.originals.restore(inferior.pid)
-        # A child that was forked a moment ago has copies of the traps.
-        for inferior in inferiors:
-            for child in procfs.children(inferior.pid):
-                with suppress(OSError):
-                    if procfs.stat(child).forked and procfs.fields(child, "status")["TracerPid"] in (
-                        "0",
-                        str(self.gdb.process.pid),
-                    ):
-                        inferior.originals.restore(child)
+        repair.remove_traps([inferior for inferior, _ in list(self._watched.values())], self.gdb.process.pid)
 
     def _on_gdb_exit(self) -> None:
         self._restore_code()
         lost = list(self._watched.values())
         for inferior, watcher in lost:
             self._forget(inferior)
-            for number in set(inferior.held_signals.values()):
-                with suppress(OSError):
-                    os.kill(inferior.pid, number)
-            watcher.on_released("gdb ended")
-        if lost and not self._closing:
+            repair.resend_signals(inferior)
+            watcher.on_released("stopped" if self._troubled else "gdb ended")
+        if lost and not (self._closing or self._troubled):
             self._warn("gdb ended; the job goes on, but its throws and crashes can no longer be located")
         self._work.put(None)
-        _undo_tracer_stops([inferior for inferior, _ in lost])
-
-
-def _undo_tracer_stops(inferiors: list[Inferior]) -> None:
-    """A new thread or child starts with a SIGSTOP for its tracer to swallow. With gdb gone, that takes effect."""
-    tracees = [inferior.pid for inferior in inferiors if not set(inferior.held_signals.values()) & set(_JOB_CONTROL)]
-    for delay in (0.01, 0.1, 0.5) if tracees else ():
-        time.sleep(delay)
-        for pid in [*tracees, *(child for parent in tracees for child in _fresh_children(parent))]:
-            with suppress(OSError):
-                if procfs.stat(pid).state == "T":
-                    os.kill(pid, signal.SIGCONT)
-
-
-def _fresh_children(pid: int) -> Iterator[int]:
-    """Forked, and never yet given a moment to run."""
-    for child in procfs.children(pid):
-        with suppress(OSError):
-            if (stat := procfs.stat(child)).forked and stat.cpu == 0:
-                yield child
+        repair.undo_tracer_stops([inferior for inferior, _ in lost])
 
 
 def _signal_number(name: str) -> int:

@@ -46,6 +46,7 @@ class Tracing:
             if member.is_traced or self._closed.is_set():
                 return
             member.awaits_tracer = self.suspended
+            member.tracer = member.inferior = None
             started = time.monotonic()
             try:
                 if reason := self._reason_to_skip(member):
@@ -56,7 +57,9 @@ class Tracing:
                     member.activity.note_pause()
                     self._budget.spend(min(time.monotonic() - started, 0.1))
             except (GdbError, OSError) as error:
-                if member.is_running:
+                if member.tracer and member.tracer.was_replaced:
+                    member.awaits_tracer = True
+                elif member.is_running:
                     self._note_refusal(member, error)
 
     def _note_refusal(self, member: "Member", error: Exception) -> None:
@@ -82,15 +85,16 @@ class Tracing:
                 ]
                 if tracer.gdb.ended.is_set():
                     del self._tracers[tracer]
+            usable = [(tracer, members) for tracer, members in self._tracers.items() if tracer.is_usable]
             family = parent.tracer if parent else None
-            candidates = [tracer for tracer, members in self._tracers.items() if tracer is family or not members]
+            candidates = [tracer for tracer, members in usable if tracer is family or not members]
             for tracer in sorted(candidates, key=lambda tracer: tracer is not family):
                 members = self._tracers[tracer]
                 taken = member.placement.role == "rank" and any(other.placement.role == "rank" for other in members)
                 if len(members) < _PROCESSES_PER_GDB and not taken:
                     break
             else:
-                roomy = (tracer for tracer, members in self._tracers.items() if _takes_overflow(members, member))
+                roomy = (tracer for tracer, members in usable if _takes_overflow(members, member))
                 tracer = next(roomy, None) or self.warm_up()
             self._tracers[tracer].append(member)
             return tracer
@@ -119,6 +123,7 @@ class Tracing:
                 reply, missed = beats.get(tracer) or (None, 0)
                 if reply is None or reply.done():
                     beats[tracer] = tracer.gdb.send("-gdb-show confirm"), 0
+                    tracer.audit()
                 elif missed < _MISSED_BEATS:
                     beats[tracer] = reply, missed + 1
                     _wake(tracer.gdb.process.pid)

@@ -113,6 +113,8 @@ class MemberWatcher:
         member.refresh_identity()
         member.capture(with_locals=self._supervision.with_locals, failing=True)
         incident.snapshot = member.snapshot
+        if member.snapshot:
+            member.snapshot.held = incident.tid
         if (fault := member.fault) and _still_handling(member.pid, fault, incident.tid, registers):
             if fault.snapshot and fault.snapshot.python is None and member.snapshot:
                 fault.snapshot.python = member.snapshot.python

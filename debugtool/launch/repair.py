@@ -1,0 +1,81 @@
+"""Getting a job away from a gdb that has died, frozen or lost its way."""
+
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from debugtool.capture import procfs, ptrace
+from debugtool.capture.arch import HOST
+from debugtool.capture.gdb import Gdb, Payload
+from debugtool.launch.inferior import Inferior
+
+JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_EVENT_LOOP = ("poll", "ppoll", "restart_syscall")
+# If a process is killed while gdb steps it over a breakpoint, gdb says so and is then wrong about its other processes.
+_TROUBLE = (b"registers: No such process", b"internal-error:", b"Fatal signal: ")
+
+
+class WatchedGdb(Gdb):
+    """A tracing gdb that also has an event called `trouble`."""
+
+    def __init__(self, on_event: Callable[[str, Payload], None], on_exit: Callable[[], None]) -> None:
+        super().__init__("trace.gdb", "--readnever", on_event=on_event, on_exit=on_exit)
+        self.send("-gdb-set mi-async on")
+        # Quitting over an assertion would let threads run into breakpoints before they can be taken out.
+        for setting in ("quit", "corefile"):
+            self.send(f'-interpreter-exec console "maint set internal-error {setting} no"')
+
+    def _dispatch(self, line: bytes) -> None:
+        if any(sign in line for sign in _TROUBLE):
+            self._on_event("trouble", {})
+        super()._dispatch(line)
+
+    def restore_hearing(self) -> None:
+        """Such an error can leave SIGCHLD blocked, and gdb then takes no more stops from the kernel."""
+        pid = self.process.pid
+        with suppress(OSError, ValueError):
+            if procfs.signal_in(pid, "SigBlk", signal.SIGCHLD) and _is_idle(pid):
+                ptrace.unblock_signal(pid, signal.SIGCHLD, only_if=lambda: _is_idle(pid))
+
+
+def _is_idle(pid: int) -> bool:
+    return HOST.syscalls.get(int(procfs.read(pid, "syscall").split()[0])) in _EVENT_LOOP
+
+
+def remove_traps(inferiors: list[Inferior], gdb_pid: int) -> None:
+    for inferior in inferiors:
+        inferior.originals.restore(inferior.pid)
+    # A child that was forked a moment ago has copies of the traps.
+    for inferior in inferiors:
+        for child in _forked_children(inferior.pid):
+            with suppress(OSError):
+                if int(procfs.fields(child, "status")["TracerPid"]) in (0, gdb_pid):
+                    inferior.originals.restore(child)
+
+
+def resend_signals(inferior: Inferior) -> None:
+    """A signal that gdb was holding is lost with it."""
+    for number in set(inferior.held_signals.values()):
+        with suppress(OSError):
+            os.kill(inferior.pid, number)
+
+
+def undo_tracer_stops(inferiors: list[Inferior]) -> None:
+    """A new thread or child starts with a SIGSTOP for its tracer to swallow. With gdb gone, that takes effect."""
+    tracees = [inferior.pid for inferior in inferiors if not set(inferior.held_signals.values()) & set(JOB_CONTROL)]
+    for delay in (0.01, 0.1, 0.5) if tracees else ():
+        time.sleep(delay)
+        for pid in [*tracees, *(child for parent in tracees for child in _forked_children(parent))]:
+            with suppress(OSError):
+                stat = procfs.stat(pid)
+                if stat.state == "T" and (pid in tracees or stat.cpu == 0):
+                    os.kill(pid, signal.SIGCONT)
+
+
+def _forked_children(pid: int) -> Iterator[int]:
+    for child in procfs.children(pid):
+        with suppress(OSError):
+            if procfs.stat(child).forked:
+                yield child
