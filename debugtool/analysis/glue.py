@@ -143,4 +143,10 @@ def is_telling(frame: Frame) -> bool:
 
 def telling_frame(frames: Iterable[Frame]) -> Frame | None:
     """The innermost frame that a person would name as the site. In a stripped library its function is None."""
-    return next(filter(is_telling, frames), None)
+    outward = iter(frames)
+    site = next(filter(is_telling, outward), None)
+    caller = next(outward, None) if site and site.function is None else None
+    # MindSpore's logger throws through a handler in another library.
+    if caller and "mindspore::LogWriter::" in (caller.function or ""):
+        return telling_frame(outward) or site
+    return site

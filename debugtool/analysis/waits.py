@@ -119,6 +119,14 @@ def recognise_waits(process: Process) -> None:
         # An engine with nothing to compute waits for the parameter server, and so for the other workers.
         if all(wait and wait.kind == "idle" for wait in others):
             main.wait = Wait("collective", "a kvstore push or pull")
+    # MindSpore's main thread spins until its operator queue is empty, and the queue's thread runs the collective.
+    queued = main is not None and _is_in(main, "mindspore::runtime::AsyncRQueue::Wait")
+    if main and queued and any(_is_in(thread, "AbstractNode::CollectiveWait") for thread in process.threads):
+        main.wait = Wait("collective", "a MindSpore collective")
+
+
+def _is_in(thread: Thread, function: str) -> bool:
+    return any(function in (frame.function or "") for frame in thread.frames[:6])
 
 
 def recognise_wait(thread: Thread, *, is_main: bool) -> Wait | None:

@@ -55,7 +55,8 @@ class IncidentReader:
         return fold_recursion(self._resolver.python_frames(_python_frames(frames), member.directory, member.started))[0]
 
     def failure(self, incident: Incident) -> Failure:
-        failure = Failure(incident.kind, incident.time, handled=incident.handled, consequence=incident.consequence)
+        failure = Failure(incident.kind, incident.time, consequence=incident.consequence)
+        failure.handled = incident.handled and incident.kind != "exit"
         failure.signal = signal_name(incident.signal) if incident.signal else None
         failure.detail = printable(incident.detail) if incident.detail else None
         failure.exceptions = self.exceptions(incident.exceptions, incident.tid or 0, incident.time, incident.throws)

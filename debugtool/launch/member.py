@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _MEMORY_SAMPLES = 240
 # A process that has failed is in no hurry, so it can stay stopped while py-spy reads it.
 _FAILURE_PAUSE = 5.0
+_IDLE_CPU = 0.025
 _RECORDER_WAIT = 2.0
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 
@@ -73,6 +74,8 @@ class Member(Subject):
         self.collectives: list[Message] = []
         self.watched_returns: dict[int, int] = {}
         self.memory: deque[tuple[float, int]] = deque(maxlen=_MEMORY_SAMPLES)
+        # When it last used a processor in earnest, on the monotonic clock.
+        self.computed_at, self._cpu = time.monotonic(), 0.0
         self.oom_counter = oom.counter_file(pid)
         self.oom_kills = oom.kill_count(self.oom_counter)
         # The status that it said it would exit with, for when nobody can see the real one.
@@ -129,10 +132,14 @@ class Member(Subject):
                 self.collectives = []
                 connection.close()
 
-    def sample_memory(self) -> None:
+    def sample_usage(self) -> None:
         with suppress(OSError):
-            if resident := procfs.stat(self.pid).resident:
-                self.memory.append((time.time(), resident))
+            stat = procfs.stat(self.pid)
+            if stat.resident:
+                self.memory.append((time.time(), stat.resident))
+            if stat.cpu - self._cpu > _IDLE_CPU:
+                self.computed_at = time.monotonic()
+            self._cpu = stat.cpu
 
     def final_status(self) -> int | None:
         """For a process that was not traced and is not dbgrun's child."""

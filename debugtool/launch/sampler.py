@@ -11,7 +11,7 @@ from debugtool.launch.supervisor import Supervisor
 
 _SAMPLES_PER_HANG = 8
 _FIRST_SAMPLE = 2.5
-# 'Last seen' is at most this old for a rank, as far as the share of time allows.
+# 'Last seen' is at most this old for a rank.
 _RANK_INTERVAL = 5.0
 _SHARE = 0.01
 _GROWTH = 64 << 20
@@ -27,7 +27,7 @@ class Sampler:
     def tick(self) -> None:
         members = self._supervisor.roster.live
         for member in members:
-            member.sample_memory()
+            member.sample_usage()
             if self._is_due(member, len(members)):
                 self.sample(member)
 
@@ -53,7 +53,9 @@ class Sampler:
         # A process that is filling memory is the one most likely to be killed without warning.
         size = member.memory[-1][1] if member.memory else 0
         grown = size - self._sampled_size.get(member, 0) > max(_GROWTH, size // 8)
-        return since >= (0.5 if grown else max(_RANK_INTERVAL, count * self._cost / _SHARE))
+        # A sample just after it has gone quiet dates the start of a hang that a signal ends before --hang-after.
+        went_quiet = member.activity.sampled_at < member.computed_at < time.monotonic() - 1
+        return since >= (0.5 if grown else 2.0 if went_quiet else _RANK_INTERVAL)
 
     def _other_program_works(self, member: Member) -> bool:
         """A compiler or a copy that the process has started is the job's progress too."""

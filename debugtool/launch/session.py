@@ -169,12 +169,7 @@ class Session:
         from debugtool.launch.assemble import assemble
 
         termination = supervisor.termination
-        if (
-            termination
-            and status != 0
-            and time.time() - termination.time < _SIGNAL_MEMORY
-            and self._was_ended_by(termination.time)
-        ):
+        if termination and status != 0 and self._was_ended_by(termination.time):
             run = assemble(supervisor, "signal", termination.still_since)
         else:
             run = assemble(supervisor, "exit")
@@ -189,9 +184,11 @@ class Session:
     def _was_ended_by(self, signal_time: float) -> bool:
         """A launcher also sends SIGTERM after a rank has failed, and then the signal explains nothing."""
         ranks = [member for member in self._supervisor.roster.everyone if member.placement.role == "rank"]
-        return not any(
-            rank.incident and signal_time - 30 < rank.incident.time < signal_time and rank.ended for rank in ranks
-        )
+        ends = [(rank.incident, rank.incident is rank.termination) for rank in ranks if rank.incident and rank.ended]
+        if any(signal_time - 30 < incident.time < signal_time and not by_signal for incident, by_signal in ends):
+            return False
+        # A test suite goes on after it has ended one test's ranks.
+        return time.time() - signal_time < _SIGNAL_MEMORY or any(by_signal for _, by_signal in ends)
 
     def _report(self, run: "Run") -> None:
         self._monitor.findings.publish(run)

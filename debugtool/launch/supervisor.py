@@ -81,7 +81,8 @@ class Supervisor:
         with self._terminating:
             if self.termination is None or time.time() - self.termination.time > 30:
                 self.termination = termination = Termination(number, time.time())
-                if not any(member.incident for member in self.roster.everyone if member.placement.role == "rank"):
+                incidents = (member.incident for member in self.roster.everyone if member.placement.role == "rank")
+                if not any(incident and time.time() - incident.time < 30 for incident in incidents):
                     # Samples are seconds apart, and a job that has moved since the last one is not hung.
                     self.holds.for_each(self.principals, Member.sample, 2.0)
                     termination.still_since = self.still_since()
@@ -111,7 +112,7 @@ class Supervisor:
             member.recorder, connection.kept = (connection, message["tid"]), True
         elif event == "group":
             member.identity.group, member.joined_at = (message["rank"], message["size"]), time.time()
-            member.sample_memory()
+            member.sample_usage()
             self.roster.place()
         elif event == "finishing":
             member.announced_status = member.announced_status or 0

@@ -131,7 +131,8 @@ def facts(run: Run) -> Iterator[tuple[str, str]]:
     ranks = {process.rank for process in run.processes if process.role == "rank"}
     if ranks:
         hosts = {process.host for process in run.processes}
-        course.insert(0, f"{counted(len(ranks), 'rank')} on {counted(len(hosts), 'host')}")
+        where = "" if run.trigger == "logs" else f" on {counted(len(hosts), 'host')}"
+        course.insert(0, f"{counted(len(ranks), 'rank')}{where}")
     if course:
         yield "Job", ", ".join(course)
     if run.versions:

@@ -31,7 +31,8 @@ def group_section(group: Group, *, parting: int | None = None, with_host: bool =
     blocks += exception_blocks(process.thread_exceptions, "A thread ended with ")
     blocks += _logs(group)
     if len(group.members) > 1 and blocks:
-        blocks.insert(0, Remark(f"Shown for {process_label(process)}, pid {process.pid}.", "quiet"))
+        pid = f", pid {process.pid}" if process.pid > 0 else ""
+        blocks.insert(0, Remark(f"Shown for {process_label(process)}{pid}.", "quiet"))
     return Section(group_title(group, with_host=with_host), blocks, group)
 
 
@@ -39,9 +40,9 @@ def group_title(group: Group, *, with_host: bool = False) -> str:
     process, failure = group.first, group.first.failure
     parts = [who(group.members)]
     if len(group.members) == 1:
-        if str(process.pid) not in parts[0].split():
+        if process.pid > 0 and str(process.pid) not in parts[0].split():
             parts.append(f"pid {process.pid}")
-        if with_host:
+        if with_host and process.host:
             parts[-1] += f" on {process.host}"
     parts.append(state_of(process))
     if failure and _was_cleared_away(process):
@@ -61,7 +62,8 @@ def state_of(process: Process) -> str:
     if failure and not _was_cleared_away(process):
         return exited if failure.kind == "exit" else failure_phrase(failure)
     if thread is None:
-        return "not captured" if process.status is None else exited
+        unseen = "known from its logs" if process.logs else "not captured"
+        return unseen if process.status is None else exited
     own = next((frame for frame in thread.frames if frame.user and frame.kind == "python"), None)
     site = own or telling_frame(thread.frames)
     if site is None:
