@@ -26,7 +26,11 @@ class _Offsets(NamedTuple):
 
 _PYTHON_3_12 = _Offsets(40, 72, 8, 144, 56, 8, 0, 70)
 # Later versions publish their offsets at the start of _PyRuntime. These are the words that hold them.
-_PUBLISHED = {13: _Offsets(5, 9, 21, 25, 23, 29, 30, 33), 14: _Offsets(5, 9, 24, 28, 26, 32, 33, 36)}
+_PUBLISHED = {
+    13: _Offsets(5, 9, 21, 25, 23, 29, 30, 33),
+    14: _Offsets(5, 9, 24, 28, 26, 32, 33, 36),
+    15: _Offsets(5, 9, 24, 31, 26, 40, 41, 44),
+}
 
 
 def entry_flags(memory: procfs.Memory, code: CodeMap, tid: int) -> tuple[bool, ...]:

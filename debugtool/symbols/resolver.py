@@ -179,7 +179,9 @@ def _expand(frame: Frame, described: list[SourceFrame]) -> list[Frame]:
 
 def _with_doubts(merged: Merged, snapshot: Snapshot, raw: RawThread, *, from_traceback: bool) -> Merged:
     if from_traceback:
-        return merged._replace(note=merged.note or "the Python frames are those of the traceback")
+        return merged._replace(
+            note=merged.note or "the Python frames were taken later, from the traceback or the abort"
+        )
     ran_on = snapshot.python_late and raw.syscall is None and raw.tid != snapshot.held
     if merged.merge == "exact" and ran_on and snapshot.python_thread(raw):
         return Merged("approximate", merged.frames, "the thread was running again when its Python frames were read")

@@ -51,7 +51,14 @@ def boot(folder, machine, libraries, names):
     command = [
         *("nice", program, "-accel", "tcg", *board, "-m", "2G", "-nic", "none", "-no-reboot"),
         *("-display", "none", "-monitor", "none", "-serial", f"file:{folder / 'console'}"),
-        *("-kernel", kernel, "-initrd", folder / "initrd", "-append", f"console={console} quiet panic=-1"),
+        *(
+            "-kernel",
+            kernel,
+            "-initrd",
+            folder / "initrd",
+            "-append",
+            f"console={console} quiet panic=-1 no_timer_check",
+        ),
     ]
     subprocess.run(command, check=True, stdin=subprocess.DEVNULL, env=environment, timeout=3000)
     return (folder / "console").read_text(errors="replace")

@@ -37,7 +37,7 @@ def slow(*values):
 
 EVERY = [
     "own",
-    *slow("system"),
+    *slow("system", "conda-3.15"),
     *slow(*(f"{family}-{version}" for family in ("conda", "stripped") for version in VERSIONS)),
     *slow(*(f"pyenv-{version}" for version in VERSIONS[:-1])),
 ]

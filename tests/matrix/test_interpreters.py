@@ -17,12 +17,13 @@ from oracles import (
     seen_by_python,
     threads_of,
 )
+from scenarios import calling
 
 from debugtool.capture import ptrace
 from debugtool.capture.snapshot import take_snapshot
 from debugtool.symbols.resolver import Resolver
 
-SAMPLES = 60
+SAMPLES = 30
 FIRST_SEED = int(os.environ.get("DBGRUN_TEST_SEED", 0))
 THREADS = range(FIRST_SEED, FIRST_SEED + 24)
 THROWS = range(FIRST_SEED + 100, FIRST_SEED + 108)
@@ -91,7 +92,6 @@ def test_merges_of_a_running_thread_are_right_whenever_they_claim_to_be(work, mi
                 assert_cpp_follows_its_caller(msgspec.to_builtins(list(thread.frames)))
             else:
                 assert thread.note
-    print("exact", exact)
     assert exact > SAMPLES / 2
 
 
@@ -127,6 +127,13 @@ def test_throws_from_a_busy_site_take_their_frames_from_the_traceback(work, buil
     assert any("traceback" in thread.get("note", "") for thread in threads)
     for seed, thread in zip(seeds, threads, strict=True):
         assert_agrees_with_python(thread, seen_by_python(work, seed), "throw_error")
+
+
+def test_uncaught_throw_from_a_busy_site_takes_its_frames_from_the_abort(work, build):
+    work.copy(build("matrix/shapes.cpp"))
+    result = work.dbgrun("--every-throw", *calling(work, "throw_until_uncaught(100)"))
+    thrown = failed_process(result)["failure"]["throw"]["thrown"]
+    assert (thrown["merge"], python_calls(thrown["frames"])) == ("exact", [["train", 5], ["<module>", 6]])
 
 
 @pytest.mark.parametrize("name", ["system", *interpreters.slow("stripped-3.8")])

@@ -44,6 +44,16 @@ void crash_in_vdso() {
   write(1, "", 1);
 }
 
+void throw_until_uncaught(int times) {
+  for (int time = 0;; time++) {
+    try {
+      shapes::lookup(70);
+    } catch (const std::exception &) {
+      if (time == times) throw;
+    }
+  }
+}
+
 void exit_now(int status) { _exit(status); }
 
 void catch_faults(int flags) {
