@@ -223,6 +223,18 @@ def test_attach_through_slurm_captures_that_job_and_no_other(work, on, slurm):
     assert (unknown.status, "cannot find Slurm job 999999" in unknown.stderr) == (1, True)
 
 
+@pytest.mark.slow
+def test_attach_through_slurm_goes_on_without_a_node_that_is_cut_off(work, on, slurm, testbed):
+    job = submit(work, on, DBGRUN, *plain("hang"))
+    await_ranks(work, 2)
+    last = work.run(*on(LOGIN, "sh", "-c", f"scontrol show hostnames $(squeue -hj {job} -o %N)")).stdout.split()[-1]
+    testbed.cut_off(last)
+    result = attach(work, on, "--slurm", job, "--host-timeout", 20)
+    assert list(rank_hosts(result.report)) == [0], result.stderr
+    assert f"nothing came from {last}" in result.summary
+    assert "rank 1" in result.summary
+
+
 def test_job_that_slurm_cancels_blames_no_rank_for_the_signal(work, on, slurm):
     job = submit(work, on, DBGRUN, "--out", "out", *plain("hang"))
     await_ranks(work, 2)
