@@ -35,7 +35,7 @@ def analysed(name):
         ("mxnet_segfault", "crash", 134, ["SIGSEGV", "(libmxnet.so), called from read_stale_handle"]),
         ("mxnet_engine", "exception", 1, ["has to be positive", "mxnet::op::Sample_", "reached Python in add_noise"]),
         ("msrun", "exception", 1, ["MatMulExt", "rank 0 only lost its peer"]),
-        ("msrun_join", "exception", 1, ["MatMulExt", "reached Python in multiply_wrong_shapes"]),
+        ("msrun_join", "exception", 1, ["in mindspore::ops::CheckMatMulShapes", "in multiply_wrong_shapes"]),
     ],
 )
 def test_dead_worker_is_blamed_and_sets_the_exit_status(name, kind, status, phrases):

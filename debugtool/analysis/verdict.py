@@ -41,7 +41,8 @@ def _verdict(run: Run) -> Verdict:
         return explain_failure(run, candidates)
     if watched:
         verdict = _still_or_moving(run)
-        verdict.evidence += [f"earlier, {who([process])} failed: {_opening(process)}" for process in standing[:3]]
+        earlier = [process for process in standing if not _is_bare_exit(process)]
+        verdict.evidence += [f"earlier, {who([process])} failed: {_opening(process)}" for process in earlier[:3]]
         return verdict
     echoes = [process for process in failed(run) if process.failure and failure_echo(process.failure)]
     if any(process.role == "rank" for process in echoes) and run.status is not None:
