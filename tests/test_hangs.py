@@ -55,6 +55,17 @@ def test_wait_on_a_queue_names_the_thread_that_died(work):
     assert "died earlier of KeyError" in hang(work, "python", job).summary
 
 
+def test_child_that_cannot_exit_before_its_queue_is_read(work):
+    job = work.write("""
+        import multiprocessing
+        results = multiprocessing.Queue()
+        child = multiprocessing.Process(target=results.put, args=[bytes(10**6)])
+        child.start()
+        child.join()
+    """)
+    assert "waiting for somebody to read what it put in a queue" in hang(work, "python", job).summary
+
+
 def test_pool_that_waits_for_a_dead_worker_names_its_crash(work):
     source = "import ctypes, multiprocessing; multiprocessing.get_context('fork').Pool(1).apply(ctypes.string_at, [8])"
     assert "died before that: SIGSEGV" in hang(work, "python", "-c", source).summary

@@ -1,8 +1,9 @@
 """Pieces of a verdict's sentences."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 
-from debugtool.analysis.glue import telling_frame
+from debugtool.analysis.glue import in_transport, telling_frame
 from debugtool.analysis.names import location, process_label, ranks_label, short_function
 from debugtool.analysis.waits import COMMUNICATION, user_frame
 from debugtool.model import Frame, Process, Thread, Wait
@@ -46,6 +47,11 @@ def python_site(frames: Sequence[Frame]) -> Frame | None:
 def site(frames: Sequence[Frame]) -> str:
     """` in inner, called from outer`, where `outer` is the user's Python line. Empty if nothing is known."""
     inner, outer = telling_frame(frames), python_site(frames)
+    if inner and inner.function is None:
+        # A stripped library still names the function by which it was entered, such as MPI_Abort.
+        native = takewhile(lambda frame: frame.kind == "native", frames)
+        entries = [frame for frame in native if frame.function and in_transport(frame)]
+        inner = entries[-1] if entries and in_transport(inner) else inner
     if inner and outer and inner != outer:
         return f" in {named(inner)}, called from {named(outer)}"
     return f" in {named(inner)}" if inner else ""

@@ -1,7 +1,7 @@
 """Recognising the call that a thread is blocked in."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
@@ -80,6 +80,7 @@ _STANDARD_LIBRARY = _rows(
     ("join", "/threading.py", r"join|_shutdown", "Thread.join"),
     ("queue", "/queue.py", r"get|put|join", "Queue.{}"),
     ("queue", "multiprocessing/queues.py", r"get|put|join|join_thread", "Queue.{}"),
+    ("queue", "multiprocessing/queues.py", r"_finalize_join", "somebody to read what it put in a queue"),
     ("queue", "multiprocessing/connection.py", r"recv|recv_bytes|send|send_bytes|poll|wait", "Connection.{}"),
     ("lock", "multiprocessing/synchronize.py", r"__enter__|wait", "a multiprocessing lock"),
     ("lock", "/threading.py", r"wait|wait_for|acquire", "an event or condition"),
@@ -103,9 +104,14 @@ def unqualified(function: str | None) -> str:
     return (function or "").rpartition(".")[2]
 
 
+def own_frames(frames: Sequence[Frame]) -> Iterator[Frame]:
+    """Without the frames that a forked multiprocessing child still has from its parent."""
+    return takewhile(lambda frame: not (frame.function or "").endswith("_bootstrap"), frames)
+
+
 def user_frame(frames: Sequence[Frame]) -> Frame | None:
     """The innermost line that the user wrote."""
-    return next((frame for frame in frames if frame.user), None)
+    return next((frame for frame in own_frames(frames) if frame.user), None)
 
 
 def recognise_waits(process: Process) -> None:
