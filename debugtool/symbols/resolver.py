@@ -177,12 +177,18 @@ def _expand(frame: Frame, described: list[SourceFrame]) -> list[Frame]:
     return frames or [frame]
 
 
+def _stood_still(snapshot: Snapshot, raw: RawThread) -> bool:
+    """A crashed thread stays stopped, and if it holds the GIL, no other thread's Python frames can change either."""
+    held = next((snapshot.python_thread(thread) for thread in snapshot.threads if thread.tid == snapshot.held), None)
+    return raw.tid == snapshot.held or bool(held and held.holds_gil)
+
+
 def _with_doubts(merged: Merged, snapshot: Snapshot, raw: RawThread, *, from_traceback: bool) -> Merged:
     if from_traceback:
         return merged._replace(
             note=merged.note or "the Python frames were taken later, from the traceback or the abort"
         )
-    ran_on = snapshot.python_late and raw.syscall is None and raw.tid != snapshot.held
+    ran_on = snapshot.python_late and raw.syscall is None and not _stood_still(snapshot, raw)
     if merged.merge == "exact" and ran_on and snapshot.python_thread(raw):
         return Merged("approximate", merged.frames, "the thread was running again when its Python frames were read")
     return merged

@@ -40,7 +40,7 @@ def boot(folder, machine, libraries, names):
     kit.pack(root / "kit", "/kit", machine, python, libraries)
     # Compiling the standard library at each start would take the emulator minutes.
     compiler = ("/usr/bin/python3", "-m", "compileall", "-q", "--invalidation-mode=unchecked-hash")
-    supplies.run(*compiler, root / "kit/site", root / f"usr/lib/python{python}")
+    supplies.run(*compiler, "-x", "/(pygments|test|tests)/", root / "kit/site", root / f"usr/lib/python{python}")
     (root / "init").write_text(_INIT.format(command=" ".join([*kit.COMMAND, *names])))
     (root / "init").chmod(0o755)
     _archive(root, folder / "initrd")
@@ -50,6 +50,8 @@ def boot(folder, machine, libraries, names):
     program, environment = _emulator(machine)
     command = [
         *("nice", program, "-accel", "tcg", *board, "-m", "2G", "-nic", "none", "-no-reboot"),
+        # The guest's clock counts instructions, so a busy host sets off none of dbgrun's time limits in it.
+        *("-icount", "shift=0,sleep=off"),
         *("-display", "none", "-monitor", "none", "-serial", f"file:{folder / 'console'}"),
         *(
             "-kernel",
