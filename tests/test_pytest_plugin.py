@@ -161,7 +161,7 @@ def test_bad_number_of_seconds_is_refused(work):
 @pytest.mark.slow
 def test_fsdp_test_that_hangs_once_is_captured_before_its_harness_gives_up(work):
     options = ["--dbgrun", "--reruns", "1", work.copy("fsdp_flaky.py")]
-    result = work.run(*PYTEST, *options, env={"DISTRIBUTED_TESTS_DEFAULT_TIMEOUT": "50"})
+    result = work.run(*PYTEST, *options, env={"DISTRIBUTED_TESTS_DEFAULT_TIMEOUT": "30"})
     assert result.status == 0, result.stdout
     text = cases(work)["test_steps"].find("properties/property").get("value")
     for words in ("terminated or timed out", "rank 1 holds up the job", "next_batch", "FSDP's all_gather", "c10d::"):

@@ -101,7 +101,7 @@ def test_series_that_cannot_work_is_refused(work, options, variables, complaint)
 @pytest.mark.timeout(600)
 def test_fsdp_test_that_its_own_harness_times_out_in_half_of_the_runs(work):
     command = ["pytest", "-q", work.copy("fsdp_flaky.py")]
-    limit = {"DISTRIBUTED_TESTS_DEFAULT_TIMEOUT": "45"}
+    limit = {"DISTRIBUTED_TESTS_DEFAULT_TIMEOUT": "15"}
     process = work.start(DBGRUN, "--out", "out", "--repeat", "3", *command, env=limit)
     read_until(process.stdout, "1 passed")
     result = work.finish(process)

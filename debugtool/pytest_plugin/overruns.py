@@ -77,7 +77,9 @@ class Overruns:
         known = [moment for moment in (*last_chances, self._before_timeout) if moment > self._started]
         doublings = [self._started + self._after * 2**count for count in range(_DOUBLINGS)]
         self._moments = [moment for moment in doublings if not known or moment < min(known) - _CAPTURE_MARGIN]
-        self._moments += sorted(known)[:1]
+        if known:
+            # A harness starts its clock only after setUp, so the test may live on for an unknown while.
+            self._moments += [min(known) + _CAPTURE_MARGIN * (1.5**count - 1) * 2 for count in range(_DOUBLINGS)]
         if self._remote:
             self._remote.schedule(item.nodeid, self._started, self._moments)
 

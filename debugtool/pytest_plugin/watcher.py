@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from debugtool.findings import Findings
 
 _LIFE_CHECK = 1.0
+_AFTERMATH = 60.0
 
 
 def main() -> None:
@@ -63,6 +64,8 @@ class _Watcher:
         if request == "capture":
             if self._text is None:
                 self._capture_if_due()
+            # What is left after the kill must not take the place of what was there before it.
+            self._moments = [moment for moment in self._moments if moment > time.monotonic() + _AFTERMATH]
             return None
         text, self._text, self._findings = self._text, None, None
         return text

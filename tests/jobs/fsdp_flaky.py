@@ -1,6 +1,7 @@
 """A distributed test that hangs in every other run: rank 1's loader loses a batch, and rank 0 waits in FSDP2."""
 
 import queue
+import time
 from pathlib import Path
 
 import torch
@@ -10,6 +11,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.testing._internal.common_distributed import MultiProcessTestCase
 
 RUNS = Path("runs.txt")
+READY = Path("ready.txt")
 STEPS = 3
 
 
@@ -24,7 +26,11 @@ class TestTraining(MultiProcessTestCase):
         super().setUp()
         with RUNS.open("a") as runs:
             runs.write("x")
+        READY.unlink(missing_ok=True)
         self._spawn_processes()
+        # The harness's clock starts after this, so a short time limit does not run out while torch is imported.
+        while not READY.exists() and all(process.is_alive() for process in self.processes):
+            time.sleep(0.1)
 
     def test_steps(self):
         dist.init_process_group("gloo", f"file://{self.file_name}", rank=self.rank, world_size=self.world_size)
@@ -36,3 +42,4 @@ class TestTraining(MultiProcessTestCase):
             batches.put(torch.ones(2, 4))
         for _ in range(STEPS):
             model(next_batch(batches)).sum().backward()
+            READY.touch()
