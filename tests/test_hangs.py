@@ -90,6 +90,7 @@ def test_polling_is_no_progress(work, loop):
     "source",
     [
         "import slow_module",
+        "import os; os.kill(os.getpid(), 19)",
         "import hashlib\nhashlib.pbkdf2_hmac('sha512', b'a', b'b', 2**31 - 1)",
         "while True: pass",
         "import time\nfor step in range(10**6):\n    time.sleep(0.05)",
@@ -97,7 +98,16 @@ def test_polling_is_no_progress(work, loop):
         "import subprocess\nsubprocess.run(['sleep', '1000'])",
         "import threading\ndef spin():\n    while True: pass\nt = threading.Thread(target=spin); t.start(); t.join()",
     ],
-    ids=["slow import", "long computation", "tight loop", "counted loop", "timed wait", "other program", "thread"],
+    ids=[
+        "slow import",
+        "stopped",
+        "long computation",
+        "tight loop",
+        "counted loop",
+        "timed wait",
+        "other program",
+        "thread",
+    ],
 )
 def test_what_cannot_be_decided_is_only_a_suspicion(work, source):
     work.write("import time; time.sleep(1000)", "slow_module.py")

@@ -42,6 +42,7 @@ def test_healthy_job_sees_the_same_world_and_leaves_nothing(work):
         "raise ValueError('no')",
         "import sys; sys.exit('message')",
         "exit(5)",
+        "import os, pickle; pickle.loads(pickle.dumps(os._exit))(4)",
         "import os; os._exit(6)",
         "import sys; sys.exit(1, 2)",
         "import threading; threading.Thread(target=lambda: 1 / 0).start()",

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from debugtool.analysis.glue import in_transport, telling_frame
 from debugtool.analysis.names import location, process_label, ranks_label, short_function
-from debugtool.analysis.waits import COMMUNICATION, user_frame
+from debugtool.analysis.waits import COMMUNICATION, STOP_SIGNAL, user_frame
 from debugtool.model import Frame, Process, Thread, Wait
 
 _MESSAGE_LENGTH = 200
@@ -80,6 +80,8 @@ def doing(thread: Thread | None) -> str:
         return f"running{site(thread.frames)}"
     if thread.wait.kind == "idle":
         return "idle"
+    if thread.wait.call == STOP_SIGNAL:
+        return f"stopped by a signal, such as SIGSTOP,{own_site(thread.frames)}".removesuffix(",")
     action = "sleeping" if thread.wait.kind == "sleep" else f"waiting {waiting(thread.wait)}"
     return action + own_site(thread.frames)
 

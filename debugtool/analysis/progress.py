@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from debugtool.analysis.family import Family, communicating_thread
 from debugtool.analysis.names import process_label
 from debugtool.analysis.phrases import doing, own_site, site
-from debugtool.analysis.waits import COMMUNICATION, DATALOADER, SUBPROCESS, user_frame
+from debugtool.analysis.waits import COMMUNICATION, DATALOADER, STOP_SIGNAL, SUBPROCESS, user_frame
 from debugtool.model import Process, Run, Thread
 
 State = Literal["blocked", "undecided", "progress"]
@@ -64,6 +64,8 @@ def _ends_by_itself(process: Process, thread: Thread, patience: float) -> Assess
     wait, label = thread.wait, process_label(process)
     if wait is None or wait.kind in (*COMMUNICATION, "poll", "gil", "idle") or wait.call == DATALOADER:
         return _BLOCKED
+    if wait.call == STOP_SIGNAL:
+        return Assessment("undecided", f"{label} is {doing(thread)}")
     importing = any("importlib._bootstrap" in (frame.file or "") for frame in thread.frames)
     timed = thread.sleep_left is not None and thread.sleep_left < patience
     if wait.kind == "sleep" and importing:

@@ -15,6 +15,7 @@ DATALOADER = "DataLoader"
 SUBPROCESS = "a child process"
 PYTHON_LOCK = "a lock"
 MUTEX = "a mutex"
+STOP_SIGNAL = "a stop by signal"
 OPENMP_BARRIER = "an OpenMP barrier"
 STANDARD_INPUT = "standard input"
 _MXNET_ENGINE = "MXNet's engine"
@@ -136,6 +137,8 @@ def _is_in(thread: Thread, function: str) -> bool:
 
 
 def recognise_wait(thread: Thread, *, is_main: bool) -> Wait | None:
+    if thread.syscall == "stopped":
+        return Wait("sleep", STOP_SIGNAL) if is_main else None
     if thread.syscall == "futex" and _waits_for_gil(thread.frames):
         return Wait("gil", "the GIL")
     if thread.loop == "polling" or (thread.loop == "sleeping" and thread.syscall):

@@ -8,6 +8,7 @@ from debugtool.capture.activity import Activity
 from debugtool.capture.code import CodeMap, read_code_map
 from debugtool.capture.identity import environ_address, read_identity, refresh_variables
 from debugtool.capture.snapshot import Snapshot, take_snapshot, working_directory
+from debugtool.capture.syscalls import STOPPED, Syscall
 
 # Where a rank that no variable names can be read: file, function, variable.
 _RANK_ARGUMENTS = (("torch/multiprocessing/spawn.py", "_wrap", "i"),)
@@ -29,6 +30,7 @@ class Subject:
         self.python_version: str | None = None
         self.notes: list[str] = []
         self._environ: int | None = None
+        self._was_stopped = False
 
     @property
     def is_running(self) -> bool:
@@ -52,6 +54,7 @@ class Subject:
 
     def sample(self) -> None:
         with suppress(OSError):
+            self._was_stopped = procfs.stat(self.pid).state == "T"
             if self.last_seen is None or self.activity.main_has_run() or len(self.last_seen.python or ()) > 1:
                 seen = Snapshot(self.pid, CodeMap([]), directory=self.directory)
                 seen.read_python()
@@ -67,6 +70,8 @@ class Subject:
     def adopt(self, snapshot: Snapshot) -> None:
         self.activity.note_pause()
         snapshot.directory = self.directory
+        if self._was_stopped:
+            snapshot.threads = [thread._replace(syscall=Syscall(STOPPED)) for thread in snapshot.threads]
         if snapshot.threads or snapshot.python or self.snapshot is None:
             self.snapshot = snapshot
         self.learn_from(snapshot.python or [])

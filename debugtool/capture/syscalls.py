@@ -13,6 +13,8 @@ _FUTEX_WAIT, _FUTEX_WAIT_BITSET, _FUTEX_REALTIME = 0, 9, 256
 _CONTENDED_MUTEX = 2
 _TIMER_ABSTIME = 1
 STANDARD_INPUT = "standard input"
+# In place of a system call, for the threads of a process that a signal has stopped.
+STOPPED = "stopped"
 
 
 class Syscall(NamedTuple):

@@ -38,7 +38,7 @@ class Sampler:
         self._sampled_size[member] = member.memory[-1][1] if member.memory else 0
         if member.refresh_identity():
             self._supervisor.roster.place()
-        if (member.is_stopped and not member.is_traced) or self._other_program_works(member):
+        if self._other_program_works(member):
             member.activity.note_progress()
 
     def _is_due(self, member: Member, count: int) -> bool:

@@ -105,6 +105,9 @@ class Session:
     def _on_signal(self, number: int) -> None:
         if number in (*ENDING, signal.SIGHUP, signal.SIGQUIT):
             self._supervisor.signalled_at = time.time()
+        if number == signal.SIGCONT:
+            for member in self._supervisor.roster.live:
+                member.activity.note_progress()  # time spent suspended is no stall
         if self._visitors.has_terminal and number in (signal.SIGINT, signal.SIGQUIT, *STOPPING):
             return
         if number in STOPPING:
@@ -155,8 +158,6 @@ class Session:
             supervisor.tracing.release(member, "stopped")
         if _is_stopped(self._job.pid):
             self._inbox.stop_self(number)
-        for member in supervisor.roster.live:
-            member.activity.note_progress()
         supervisor.tracing.suspended = False
 
     def _conclude(self, status: int) -> Outcome:

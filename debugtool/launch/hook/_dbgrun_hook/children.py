@@ -39,7 +39,7 @@ def _watch_printing(traceback: Any) -> None:
             failures.report("exception", sys.exc_info()[1])
 
     if not isinstance(traceback.print_exc, failures.Observed):
-        traceback.print_exc = failures.Observed(traceback.print_exc, on_print)
+        failures.observe(traceback, "print_exc", on_print)
 
 
 def watch(util: Any, announce: Callable[..., None]) -> None:
@@ -50,4 +50,4 @@ def watch(util: Any, announce: Callable[..., None]) -> None:
             announce(multiprocessing=True, **_facts(caller.f_locals["self"]))
             imports.after_import("traceback", _watch_printing)
 
-    util._close_stdin = failures.Observed(util._close_stdin, on_start)
+    failures.observe(util, "_close_stdin", on_start)

@@ -33,9 +33,9 @@ class Observed:
     It is an object so that, like the built-in that it replaces, it does not become a method in a class body.
     """
 
-    def __init__(self, real: Any, observe: Callable[..., None]) -> None:
-        self.__wrapped__, self._observe = real, observe
-        self.__doc__, self.__module__ = real.__doc__, real.__module__
+    def __init__(self, module: Any, name: str, observe: Callable[..., None]) -> None:
+        self.__wrapped__, self._name, self._observe = getattr(module, name), name, observe
+        self.__doc__, self.__module__ = self.__wrapped__.__doc__, module.__name__
 
     def __call__(*arguments: Any, **keywords: Any) -> Any:
         self, rest = arguments[0], arguments[1:]
@@ -56,7 +56,16 @@ class Observed:
         return repr(self.__wrapped__)
 
     def __reduce__(self) -> str:
-        return str(self.__wrapped__.__name__)
+        return self._name
+
+
+def observe(module: Any, name: str, observer: Callable[..., None]) -> None:
+    """`observer` gets the caller's frame, and then the call's arguments."""
+    observed = Observed(module, name, observer)
+    # Libraries compare an excepthook with its double-underscore twin, to learn whether somebody has replaced it.
+    if getattr(module, f"__{name}__", None) is observed.__wrapped__:
+        setattr(module, f"__{name}__", observed)
+    setattr(module, name, observed)
 
 
 def _is_interactive() -> bool:
@@ -108,15 +117,11 @@ def _at_exit() -> None:
 
 
 def watch() -> None:
-    observed = Observed(sys.excepthook, _on_uncaught)
-    # Libraries compare the two to learn whether somebody has installed a hook.
-    if sys.excepthook is sys.__excepthook__:
-        setattr(sys, "__excepthook__", observed)  # noqa: B010
-    sys.excepthook = observed
+    observe(sys, "excepthook", _on_uncaught)
     for module, name in ((sys, "exit"), (builtins, "exit"), (builtins, "quit")):
         if hasattr(module, name):
-            setattr(module, name, Observed(getattr(module, name), _on_exit))
-    os._exit = Observed(os._exit, _on_immediate_exit)
+            observe(module, name, _on_exit)
+    observe(os, "_exit", _on_immediate_exit)
     atexit.register(_at_exit)
 
 
@@ -125,7 +130,4 @@ def watch_threads(threading: Any) -> None:
         if details.exc_type is not SystemExit:
             report("thread_exception", details.exc_value)
 
-    observed = Observed(threading.excepthook, on_uncaught)
-    if getattr(threading, "__excepthook__", None) is threading.excepthook:
-        threading.__excepthook__ = observed
-    threading.excepthook = observed
+    observe(threading, "excepthook", on_uncaught)

@@ -69,4 +69,4 @@ def watch(c10d: Any) -> None:
             _served_pid = os.getpid()
             _thread.start_new_thread(_serve, ())
 
-    c10d._update_default_pg = failures.Observed(c10d._update_default_pg, on_default_group)
+    failures.observe(c10d, "_update_default_pg", on_default_group)
