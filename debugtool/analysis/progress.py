@@ -33,7 +33,8 @@ def assess(run: Run) -> Assessment:
     principals = family.principals
     found = [_process(process, family, patience, 0) for process in principals]
     keys = {process.key for process in principals}
-    for process in family.live:
+    # Whoever has just sent the signal that ends a job is bound to be moving.
+    for process in family.live if run.trigger != "signal" else ():
         main = None if process.key in keys or process.role == "worker" else process.main_thread
         if main and (process.role in ("server", "scheduler") or user_frame(main.frames)):
             found.append(_sign_of_work(process, main))

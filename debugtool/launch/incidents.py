@@ -60,6 +60,7 @@ class IncidentReader:
         failure.signal = signal_name(incident.signal) if incident.signal else None
         failure.detail = printable(incident.detail) if incident.detail else None
         failure.exceptions = self.exceptions(incident.exceptions, incident.tid or 0, incident.time, incident.throws)
+        raw = None
         if incident.snapshot:
             raw = next((thread for thread in incident.snapshot.threads if thread.tid == incident.tid), None)
             failure.thread = raw and self._resolver.thread(incident.snapshot, raw, self._member.started)
@@ -75,7 +76,9 @@ class IncidentReader:
         elif failure.kind == "exit" and self._member.python_version is None:
             index = chain.last_throw(facts, incident.time - _LAST_THROW_WINDOW)
         if index is not None:
-            failure.throw = self._throw(index, throws, facts, incident.tid, [])
+            # An exception that nothing caught never got back to Python, whose frames are still those of the throw.
+            python = incident.snapshot.python_thread(raw) if incident.snapshot and raw and failure.signal else None
+            failure.throw = self._throw(index, throws, facts, incident.tid, list(python.frames) if python else [])
         return failure
 
     def exceptions(self, entries: list[Message], tid: int, when: float, log: ThrowLog) -> list[PythonException]:

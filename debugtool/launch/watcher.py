@@ -171,7 +171,7 @@ class MemberWatcher:
 
     def on_thread_exception(self, message: Message) -> None:
         member = self._member
-        if len(member.thread_exceptions) < _MOST_THREAD_EXCEPTIONS:
+        if member.termination is None and len(member.thread_exceptions) < _MOST_THREAD_EXCEPTIONS:
             member.thread_exceptions.append(message | {"throws": member.throws.copy(), "time": time.time()})
 
     def _fail_in_python(self, incident: Incident, hold: bool) -> None:
