@@ -88,6 +88,18 @@ def test_frozen_gdb_is_not_killed_while_a_thread_is_at_its_breakpoint(work):
     finishes_as_usual(work, supervisor)
 
 
+def test_gdb_that_cannot_start_costs_a_warning(work):
+    supervisor, _ = start(work, env={"DBGRUN_GDB": "false"})
+    assert "runs untraced" in finishes_as_usual(work, supervisor).stderr
+
+
+@pytest.mark.parametrize("part", ["launch.session.Session._wait_for_job", "launch.assemble.judge"])
+def test_error_inside_dbgrun_costs_a_warning(work, part):
+    broken = f"from unittest import mock; mock.patch('debugtool.{part}', side_effect=KeyError).start(); import debugtool.__main__"
+    job = work.start("python", "-c", broken, "python", work.write(PROBE))
+    assert "warning: no report could be made" in finishes_as_usual(work, job).stderr
+
+
 def test_py_spy_freezes(work):
     program = work.folder / work.write("#!/bin/sh\nexec sleep 60\n", "py-spy")
     program.chmod(0o755)

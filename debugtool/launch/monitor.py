@@ -55,7 +55,7 @@ class Monitor:
 
     def stop(self) -> None:
         self._stopping.set()
-        for thread in self._threads:
+        for thread in filter(threading.Thread.is_alive, self._threads):
             thread.join()
 
     def withdraw(self) -> None:

@@ -39,6 +39,13 @@ class Session:
         self._warned = False
 
     def run(self) -> Outcome:
+        try:
+            return self._supervise()
+        except (Exception, KeyboardInterrupt) as error:
+            say(f"warning: no report could be made, after {error!r}")
+            return self._only_wait()
+
+    def _supervise(self) -> Outcome:
         self._inbox.heed_ignored()
         if skips_hook(self._job.command) and is_python(self._job.pid):
             with suppress(OSError):
@@ -49,23 +56,33 @@ class Session:
         self._monitor.start()
         self._wait_for_job()
         ending = self._monitor.verdict_to_end
-        self._supervisor.holds.impatient.set()
-        self._monitor.stop()
-        self._channel.close()
+        self._let_go()
         if ending:
             self._report(ending)
-            self._supervisor.tracing.close()
             self._job.end()
             return Outcome(TIMED_OUT, ending)
         assert self._job.status is not None
-        self._supervisor.tracing.close()
         # From here on the job is over, and Ctrl-C is meant for dbgrun.
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        try:
-            return self._conclude(self._job.status)
-        except (Exception, KeyboardInterrupt) as error:
-            say(f"warning: the report could not be made: {error!r}")
-            return Outcome(self._job.status)
+        return self._conclude(self._job.status)
+
+    def _let_go(self) -> None:
+        self._supervisor.holds.impatient.set()
+        self._monitor.stop()
+        self._channel.close()
+        self._supervisor.tracing.close()
+
+    def _only_wait(self) -> Outcome:
+        """Whatever has gone wrong in dbgrun, the job runs to its own end and gives its own status."""
+        self._let_go()
+        if self._monitor.verdict_to_end:
+            self._job.end()
+            return Outcome(TIMED_OUT)
+        while self._job.status is None:
+            for number in self._inbox.wait(0.2):
+                self._relay(number)
+            self._job.reap()
+        return Outcome(self._job.status)
 
     def _admits(self, connection: Connection) -> bool:
         return connection.uid in (0, os.geteuid()) or self._supervisor.owns(connection.pid)

@@ -33,6 +33,7 @@ class Tracing:
         # Attaching costs tens of milliseconds, which a job that starts a thousand processes would feel.
         self._budget = TimeBudget(burst=3.0, share=0.05)
         self.suspended = False
+        self._has_warned = False
         threading.Thread(target=self._keep_watch, daemon=True).start()
 
     def warm_up(self) -> Tracer:
@@ -67,6 +68,9 @@ class Tracing:
 
         refused = isinstance(error, PermissionError) or "not permitted" in str(error)
         reason = explain_refusal(member.pid, PermissionError()) if refused else str(error)
+        if member.placement.role in ("rank", "main") and not self._has_warned:
+            self._has_warned = True
+            self._warn(f"pid {member.pid} runs untraced: {reason}. `dbgrun doctor` can tell why.")
         member.note(f"not traced, so its throws and crashes cannot be located: {reason}")
 
     def _reason_to_skip(self, member: "Member") -> str | None:
