@@ -95,8 +95,8 @@ def test_gdb_that_cannot_start_costs_a_warning(work):
 
 @pytest.mark.parametrize("part", ["launch.session.Session._wait_for_job", "launch.assemble.judge"])
 def test_error_inside_dbgrun_costs_a_warning(work, part):
-    broken = f"from unittest import mock; mock.patch('debugtool.{part}', side_effect=KeyError).start(); import debugtool.__main__"
-    job = work.start("python", "-c", broken, "python", work.write(PROBE))
+    sabotage = f"from unittest import mock; mock.patch('debugtool.{part}', side_effect=KeyError).start()"
+    job = work.start("python", "-c", f"{sabotage}; import debugtool.__main__", "python", work.write(PROBE))
     assert "warning: no report could be made" in finishes_as_usual(work, job).stderr
 
 
