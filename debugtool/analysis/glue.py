@@ -42,7 +42,8 @@ _NATIVE_NAMES = {
         r"__cxxabiv1::|__gnu_cxx::|__gxx_personality|_Unwind_|__gthread_",
         r"std::(?:__cxx11::|__1::)?_(?!_cxx11::|_1::)",
         r"std::.*::_[MS]_",
-        r"std::(?:function<|allocator|rethrow_exception)",
+        r"std::(?:function<|allocator|rethrow_exception|call_once|once_flag::|async<)",
+        r"(?:__GI_)?_*pthread_once(?:_slow)?$|__once_proxy",
     ),
 }
 

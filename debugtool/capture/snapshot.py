@@ -11,6 +11,7 @@ from typing import NamedTuple
 from debugtool.capture import procfs, pyspy
 from debugtool.capture.arch import HOST, Registers
 from debugtool.capture.code import CodeMap, read_code_map
+from debugtool.capture.deep_stacks import read_deep_stacks
 from debugtool.capture.signal_stack import interrupted_stack_pointers
 from debugtool.capture.syscalls import Syscall, current_syscall
 
@@ -61,7 +62,8 @@ class Snapshot:
         try:
             self.python = pyspy.dump(self.pid, with_locals=with_locals, timeout=timeout)
         except pyspy.PySpyError as error:
-            self.python_problem = str(error)
+            self.python = read_deep_stacks(self.pid, self.code)
+            self.python_problem = None if self.python else str(error)
 
     def python_thread(self, thread: RawThread) -> pyspy.PythonThread | None:
         # Python 3.10 and older record no thread id, and after a fork the recorded one can be the parent's.

@@ -95,6 +95,18 @@ def test_merges_of_a_running_thread_are_right_whenever_they_claim_to_be(work, mi
     assert exact > SAMPLES / 2
 
 
+def test_stack_too_deep_for_py_spy_is_merged(work, mix):
+    source = """
+        import mix, steps, sys
+        sys.setrecursionlimit(10**6)
+        def später(depth):
+            return später(depth - 1) if depth else mix.run(101, steps.crash, None)
+        später(5000)
+    """
+    process = failed_process(work.dbgrun(mix("", THREADS)[0], work.write(source)))
+    assert_agrees_with_python(process["failure"]["thread"], seen_by_python(work, 101), "crash")
+
+
 def test_python_exceptions_have_the_frames_of_their_tracebacks(work, mix):
     exceptions = failed_process(work.dbgrun(*mix("raise_error", THROWS)))["failure"]["exceptions"][::-1]
     for seed, exception in zip(THROWS, exceptions, strict=True):

@@ -1,0 +1,48 @@
+"""From the place of an instruction to its line, in the three formats of CPython's line table."""
+
+import struct
+from collections.abc import Iterator
+
+
+def line_at(minor: int, table: bytes, first_line: int, offset: int) -> int:
+    """`offset` is in bytes. 0 for an instruction that has no line."""
+    ranges = _locations(table, first_line) if minor >= 11 else _pairs(minor, table, first_line)
+    for size, line in ranges:
+        offset -= size
+        if offset < 0:
+            return line
+    return 0
+
+
+def _pairs(minor: int, table: bytes, line: int) -> Iterator[tuple[int, int]]:
+    for size, step in struct.iter_unpack("Bb", table[: len(table) & ~1]):
+        if minor < 10:
+            yield size, line
+            line += step
+        elif step == -128:
+            yield size, 0
+        else:
+            line += step
+            yield size, line
+    yield 1 << 32, line
+
+
+def _locations(table: bytes, line: int) -> Iterator[tuple[int, int]]:
+    """Only the first byte of an entry has its top bit set."""
+    for at, byte in enumerate(table):
+        if byte & 0x80:
+            form = byte >> 3 & 15
+            if form in (13, 14):
+                line += _signed(table[at + 1 : at + 7])
+            elif form in (11, 12):
+                line += form - 10
+            yield 2 * ((byte & 7) + 1), 0 if form == 15 else line
+
+
+def _signed(data: bytes) -> int:
+    value = 0
+    for position, byte in enumerate(data):
+        value |= (byte & 63) << 6 * position
+        if not byte & 64:
+            break
+    return -(value >> 1) if value & 1 else value >> 1
