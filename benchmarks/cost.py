@@ -2,7 +2,7 @@
 
     python benchmarks/cost.py [import] [training] [throws] [attach8] [attach32] [processes] [race]
 
-Needs the `benchmark` extra, gdb, and an otherwise idle machine.
+Needs the `benchmark` extra, gdb, g++, and an otherwise idle machine.
 """
 
 import os
@@ -92,12 +92,15 @@ def bench_training():
 
 
 def bench_throws():
-    def per_throw(*prefix):
-        output = subprocess.check_output([*prefix, "python", JOBS / "throws.py", "5000"], stderr=subprocess.DEVNULL)
+    subprocess.run(["g++", "-shared", "-fPIC", JOBS / "catcher.cpp", "-o", "catcher.so"], check=True)
+
+    def per_throw(job, *prefix):
+        output = subprocess.check_output([*prefix, "python", JOBS / job, "5000"], stderr=subprocess.DEVNULL)
         return next(float(line.split()[1]) for line in output.splitlines() if line.startswith(b"each")) * 1000
 
-    figures = per_throw(), per_throw("dbgrun", "--every-throw"), per_throw(*STOCK_GDB)
-    print("one caught throw: plain {:.3f} ms, dbgrun --every-throw {:.2f} ms, stock gdb {:.2f} ms".format(*figures))
+    for work, job in (("one caught C++ throw", "catcher.py"), ("one torch error, a throw and a rethrow", "throws.py")):
+        figures = per_throw(job), per_throw(job, "dbgrun", "--every-throw"), per_throw(job, *STOCK_GDB)
+        print("{}: plain {:.3f} ms, dbgrun --every-throw {:.2f} ms, stock gdb {:.2f} ms".format(work, *figures))
     job = ["python", JOBS / "throws.py", "200000"]
     plain, traced = medians(3, job, ["dbgrun", *job])
     show("200,000 caught throws: dbgrun", traced, plain)

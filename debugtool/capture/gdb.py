@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -13,8 +14,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pygdbmi.gdbmiparser import parse_response
-
 SCRIPTS = Path(__file__).parent.parent / "gdb_scripts"
 INSTALL_HINT = "Install it with `sudo apt-get install gdb`, or without root with `conda install -c conda-forge gdb`."
 REPLY_TIMEOUT = 20.0
@@ -22,6 +21,10 @@ _EVENTS = (b"*stopped", b"=thread-created", b"=thread-exited", b"=thread-group-e
 # gdb inherits these blocked. A scheduler signals every process of a job at once, which is when gdb is needed;
 # and if dbgrun dies, gdb must outlive its broken pipe to take its breakpoints out.
 _SHIELDED = {signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGPIPE}
+_BARE_RESULT = re.compile(r"(\d+)\^(done|running)")
+_REGISTER_VALUES = re.compile(r"(\d+)\^done,register-values=")
+_REGISTER = re.compile(r'number="(\d+)",value="(0x[0-9a-f]+)"')
+_STOP_FIELD = re.compile(r',(reason|bkptno|thread-id)="([\w-]+)"')
 
 Payload = dict[str, Any]
 
@@ -83,6 +86,8 @@ class Gdb:
             started.set_exception(GdbError(f"cannot start {command[0]}: {error.strerror}"))
             return
         started.set_result(process)
+        import pygdbmi.gdbmiparser  # noqa: F401 - while gdb starts, so that the job waits for neither in turn
+
         assert process.stdout and process.stdin
         try:
             for line in process.stdout:
@@ -102,7 +107,7 @@ class Gdb:
     def _dispatch(self, line: bytes) -> None:
         if not (line[:1].isdigit() or line.startswith(_EVENTS)):
             return
-        record = parse_response(line.decode(errors="backslashreplace").rstrip())
+        record = _parse(line.decode(errors="backslashreplace").rstrip())
         payload = record["payload"] or {}
         if record["type"] == "notify":
             self._on_event(record["message"], payload)
@@ -137,6 +142,20 @@ class Gdb:
     def kill(self) -> None:
         self.process.kill()
         self.ended.wait(REPLY_TIMEOUT)
+
+
+def _parse(line: str) -> Payload:
+    """A thread stands still while this runs, and pygdbmi takes 0.7 ms for one throw's three records."""
+    if match := _BARE_RESULT.fullmatch(line):
+        return {"type": "result", "token": int(match[1]), "message": match[2], "payload": None}
+    if match := _REGISTER_VALUES.match(line):
+        values = [{"number": number, "value": value} for number, value in _REGISTER.findall(line)]
+        return {"type": "result", "token": int(match[1]), "message": "done", "payload": {"register-values": values}}
+    if line.startswith("*stopped") and ('reason="breakpoint-hit"' in line[:60] or 'reason="solib-event"' in line[:60]):
+        return {"type": "notify", "message": "stopped", "payload": dict(_STOP_FIELD.findall(line))}
+    from pygdbmi.gdbmiparser import parse_response
+
+    return parse_response(line)
 
 
 def wait_for(reply: "Future[Payload]", timeout: float = REPLY_TIMEOUT) -> Payload:

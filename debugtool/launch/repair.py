@@ -21,7 +21,10 @@ class WatchedGdb(Gdb):
     """A tracing gdb that also has an event called `trouble`."""
 
     def __init__(self, on_event: Callable[[str, Payload], None], on_exit: Callable[[], None]) -> None:
-        super().__init__("trace.gdb", "--readnever", on_event=on_event, on_exit=on_exit)
+        # Without its data folder gdb skips its Python modules, which are half of its start-up.
+        super().__init__(
+            "trace.gdb", "--readnever", "--data-directory=/nonexistent", on_event=on_event, on_exit=on_exit
+        )
         self.send("-gdb-set mi-async on")
         # Quitting over an assertion would let threads run into breakpoints before they can be taken out.
         for setting in ("quit", "corefile"):
