@@ -49,10 +49,17 @@ def finishes_as_usual(work, supervisor, status=7):
 
 def frozen_py_spy(work):
     """Each call tells the test its pid, and then never answers."""
-    os.mkfifo(work.folder / "asked")
-    program = work.folder / work.write("#!/bin/sh\necho $$ > asked\nexec sleep 60\n", "py-spy")
+    (work.folder / "asked").mkdir()
+    program = work.folder / work.write("#!/bin/sh\n: > asked/$$\nexec sleep 60\n", "py-spy")
     program.chmod(0o755)
     return {"DBGRUN_PY_SPY": str(program)}
+
+
+def wait_for_py_spy(work):
+    wait_until(lambda: os.listdir(work.folder / "asked"))
+    for pid in os.listdir(work.folder / "asked"):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            work.adopt(int(pid))
 
 
 def test_gdb_gets_sigkill(work):
@@ -119,7 +126,7 @@ def test_dbgrun_gets_sigkill(work):
 def test_dbgrun_gets_sigkill_while_a_throw_is_being_recorded(work):
     supervisor, _ = start(work, PROBE, "--hang-after", "0", env=frozen_py_spy(work))
     supervisor.stdin.write(b"\n\n")
-    work.adopt(int((work.folder / "asked").read_text()))
+    wait_for_py_spy(work)
     supervisor.kill()
     assert "caught 3" in read_until(supervisor.stdout, "caught")
 
@@ -138,7 +145,7 @@ def test_dbgrun_gets_sigkill_while_a_failing_rank_is_held(work, failure, status)
         print("rank:", subprocess.run([sys.executable, __file__], env=dict(os.environ, RANK="0")).returncode)
     """
     supervisor, _ = start(work, source, "--hang-after", "0", env=frozen_py_spy(work))
-    work.adopt(int((work.folder / "asked").read_text()))
+    wait_for_py_spy(work)
     supervisor.kill()
     assert read_until(supervisor.stdout, "rank:") == f"rank: {status}\n"
 
@@ -147,8 +154,7 @@ def test_attach_gets_sigkill_in_the_middle_of_a_capture(work):
     job = work.start("python", work.write(PROBE))
     read_until(job.stdout, "ready")
     attach = work.start(DBGRUN, "attach", "--samples", "1", job.pid, env=frozen_py_spy(work))
-    spy = int((work.folder / "asked").read_text())
-    work.adopt(spy)
+    wait_for_py_spy(work)
     attach.kill()
     finishes_as_usual(work, job)
 
