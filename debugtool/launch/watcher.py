@@ -216,7 +216,9 @@ class MemberWatcher:
         member, incident = self._member, self._member.incident
         if status == 0:
             return None
-        if incident and not (incident.kind == "exit" and (status or 0) < 0):
+        # A process that a signal ends had not meant its earlier sys.exit, unless it was still on its way out.
+        superseded = incident and (incident.kind == "exit" or (incident.handled and time.time() - incident.time > 30))
+        if incident and not (superseded and (status or 0) < 0):
             return incident
         if status is not None and status > 0:
             return Incident("exit", throws=member.throws.copy(), consequence=member.termination is not None)
