@@ -158,6 +158,11 @@ def test_fatal_throw_is_located_a_second_after_a_storm(work):
     assert has_stack(throw_of(work.dbgrun("python", job)), "sample::refuse", "<module>")
 
 
+def test_fatal_throw_is_located_right_after_a_few_hundred_caught_ones(work):
+    result = work.dbgrun("python", "-c", "import native; native.swallow(300); native.refuse('the real one')")
+    assert has_stack(throw_of(result), "sample::refuse", "<module>")
+
+
 def test_throw_inside_a_storm_is_either_located_or_said_to_be_missed(work):
     result = work.dbgrun("python", "-c", "import native; native.swallow(20_000); native.look_up(5)")
     throw, notes = throw_of(result), result.report["processes"][0].get("notes", [])

@@ -58,6 +58,12 @@ def remove_traps(inferiors: list[Inferior], gdb_pid: int) -> None:
                     inferior.originals.restore(child)
 
 
+def is_traced_by(pid: int, tracer: int) -> bool:
+    with suppress(OSError):
+        return procfs.is_running(pid) and int(procfs.fields(pid, "status")["TracerPid"]) == tracer
+    return False
+
+
 def resend_signals(inferior: Inferior) -> None:
     """A signal that gdb was holding is lost with it."""
     for number in set(inferior.held_signals.values()):

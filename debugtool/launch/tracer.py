@@ -54,7 +54,7 @@ class Tracer:
         self._groups: dict[str, str] = {}
         self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._signalled: Watcher | None = None
-        self._budget = None if every_throw else TimeBudget(burst=0.15, share=0.05)
+        self._budget = None if every_throw else TimeBudget(burst=1.5, share=0.05)
         self._resting = False
         self._closing = False
         self._suspects: dict[Inferior, set[tuple[int, str]]] = {}
@@ -111,13 +111,18 @@ class Tracer:
                 inferior.stop_all()
                 self.gdb.call(f"-target-detach {inferior.group}")
                 inferior.held_signals.clear()
-            if watcher := self._forget(inferior):
+            if repair.is_traced_by(inferior.pid, self.gdb.process.pid):
+                inferior.leaving = False
+                self._on_trouble()
+            elif watcher := self._forget(inferior):
                 watcher.on_released(reason)
 
     def close(self) -> None:
         self._closing = True
         for inferior, _ in list(self._watched.values()):
             self.detach(inferior)
+        if self._troubled:
+            self.gdb.ended.wait(_ATTACH_WAIT)
         self.gdb.process.kill()
 
     def audit(self) -> None:
@@ -136,6 +141,12 @@ class Tracer:
             elif self._forget(inferior):
                 inferior.leaving = True
                 watcher.on_released("lost")
+
+    def _on_trouble(self) -> None:
+        if not self._troubled:
+            self._troubled = True
+            self._restore_code()  # at once, since a gdb that is crashing has milliseconds left
+            threading.Thread(target=self._evacuate, daemon=True).start()
 
     def _evacuate(self) -> None:
         """Hand every process over to a new gdb."""
@@ -190,10 +201,7 @@ class Tracer:
 
     def _on_event(self, name: str, event: Payload) -> None:
         if name == "trouble":
-            if not self._troubled:
-                self._troubled = True
-                self._restore_code()  # at once, since a gdb that is crashing has milliseconds left
-                threading.Thread(target=self._evacuate, daemon=True).start()
+            self._on_trouble()
             return
         if name == "stopped" and event.get("reason") == "exited-signalled" and self._signalled:
             # This record names no process, but follows the one that does.
