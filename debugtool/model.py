@@ -103,6 +103,8 @@ class Thread(Struct, omit_defaults=True):
     loop: Loop | None = None
     # The thread that it joins, or that owns the mutex it wants.
     blocked_by: int | None = None
+    # The process that took the file lock which it wants.
+    lock_holder: int | None = None
 
 
 class Throw(Struct, omit_defaults=True):
@@ -118,8 +120,9 @@ class PythonException(Struct, omit_defaults=True):
     type: str
     message: str
     frames: Frames
-    # How it led to the exception before it in the list: `raise ... from`, raised while handling, or in a group.
-    relation: Literal["cause", "context", "member"] | None = None
+    # How it led to the exception before it in the list: `raise ... from`, raised while handling, in a group,
+    # or raised elsewhere and passed on as the text of its traceback.
+    relation: Literal["cause", "context", "member", "quoted"] | None = None
     # The C++ exception that Python turned into this one.
     throw: Throw | None = None
 

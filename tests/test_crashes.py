@@ -21,10 +21,12 @@ TRUNCATED_MAP = (
         ("native.read_at(1 << 40)", signal.SIGSEGV, ["0x10000000000 is not mapped"]),
         (TRUNCATED_MAP, signal.SIGBUS, ["shard.bin", "byte 5,000", "truncated"]),
         ("import os; os.abort()", signal.SIGABRT, []),
+        ("native.insist(0)", signal.SIGABRT, ["Assertion `size > 0' failed", "sample::insist"]),
+        ("native.free_twice()", signal.SIGABRT, ["double free", "sample::free_twice"]),
         ("native.divide(0)", signal.SIGFPE, ["division by zero", "sample::divide"]),
         ("native.trap()", signal.SIGILL, ["illegal instruction", "sample::trap"]),
     ],
-    ids=["null", "wild", "bus", "abort", "divide", "trap"],
+    ids=["null", "wild", "bus", "abort", "assert", "heap", "divide", "trap"],
 )
 def test_crash_is_explained_and_passed_on(work, statement, number, words):
     result = work.dbgrun("python", work.write(f"import native\ndef step():\n    {statement}\nstep()\n"))

@@ -196,6 +196,25 @@ def test_rank_that_raised_and_is_stuck_in_finalize(work, flags):
     assert "KeyError" in result.summary and "rank 1 waits in MPI_Bcast" in result.summary
 
 
+def test_wait_for_a_file_lock_names_the_rank_that_took_it(work):
+    job = work.write(MPI + """
+import fcntl
+cache = open("cache.lock", "w")
+if comm.rank == 0: fcntl.flock(cache, fcntl.LOCK_EX)
+comm.Barrier()
+fcntl.flock(cache, fcntl.LOCK_EX)
+comm.Barrier()
+""")  # fmt: skip
+    assert "cache.lock was taken by rank 0" in hang(work, *mpirun(2, job)).summary
+
+
+def test_rank_that_notices_a_mismatch_is_not_blamed_with_certainty(work):
+    job = work.write(MPI + "if comm.rank: comm.Recv(bytearray(1))\nelse: comm.Send(bytes(9), 1); comm.Barrier()\n")
+    result = hang(work, *mpirun(2, job))
+    assert result.verdict["confidence"] == "likely" and "may be a peer's" in result.summary
+    assert "<module> (job.py:3)" in result.summary
+
+
 def test_ranks_that_all_receive_have_no_single_culprit(work):
     result = hang(work, *mpirun(2, work.write(MPI + "comm.recv(source=1 - comm.rank)\n")))
     assert (result.verdict["ranks"], result.verdict["pattern"]) == ([], "symmetric_deadlock")

@@ -98,14 +98,35 @@ def test_throw_is_found_behind_a_python_cause_chain(work):
 @pytest.mark.parametrize(
     "pool", ["concurrent.futures.ThreadPoolExecutor(1)", "concurrent.futures.ProcessPoolExecutor(1)"]
 )
-def test_throw_is_followed_through_a_pool(work, pool):
+@pytest.mark.parametrize(("function", "arguments"), [("refuse", "'corrupt record'"), ("throw_opaque", "")])
+def test_throw_is_followed_through_a_pool(work, pool, function, arguments):
     job = work.write(f"""
         import concurrent.futures, native
         def decode():
-            native.refuse("corrupt record")
+            native.{function}({arguments})
         {pool}.submit(decode).result()
     """)
-    assert has_stack(throw_of(work.dbgrun("python", job)), "sample::refuse", "decode")
+    assert has_stack(throw_of(work.dbgrun("python", job)), f"sample::{function}", "decode")
+
+
+def test_python_exception_of_a_pool_worker_is_placed_in_the_worker(work):
+    job = work.write("""
+        import multiprocessing
+        def label(record):
+            return record["label"]
+        multiprocessing.get_context("fork").Pool(1).map(label, [{}])
+    """)
+    opening, raised, passed_on = work.dbgrun("python", job).summary.splitlines()
+    assert opening.endswith("KeyError: 'label'") and raised == "raised in label (job.py:3)"
+    assert "<module> (job.py:4)" in passed_on
+
+
+def test_file_that_a_quoted_traceback_names_is_not_read(work):
+    work.write("a private line\n", "notes.txt")
+    reply = 'Traceback (most recent call last):\n  File "notes.txt", line 1, in serve\nOSError: no space'
+    result = work.dbgrun("python", work.write(f"raise RuntimeError('the server said: ' + {reply!r})"))
+    assert "RuntimeError: the server said" in result.summary and "OSError: no space at serve" in result.summary
+    assert "a private line" not in str(result.report)
 
 
 def test_terminate_names_the_exception_that_nothing_caught(work):
@@ -124,7 +145,7 @@ def test_message_of_a_custom_exception_is_read_without_calling_what(work, litera
 def test_terminate_without_an_exception_blames_no_earlier_throw(work):
     result = work.dbgrun("python", "-c", "import native; native.swallow(1); native.drop_running_thread()")
     assert (result.verdict["kind"], throw_of(result)) == ("crash", None)
-    assert "drop_running_thread" in result.summary
+    assert "drop_running_thread" in result.summary and "without being joined" in result.summary
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])

@@ -24,6 +24,16 @@ def test_throw_on_a_gloo_thread_is_joined_to_the_wait(work):
     assert has_stack(result.report, "c10d::Work::wait", "drain")
 
 
+def test_rank_with_the_odd_size_is_blamed_and_not_the_peer_that_aborts(work):
+    name = job(work, """
+        pending = dist.all_reduce(torch.ones(100_000 if rank == 2 else 1000), async_op=True)
+        pending.wait()
+    """)  # fmt: skip
+    result = work.dbgrun(*torchrun(3, name))
+    assert (result.verdict["ranks"], result.verdict["confidence"]) == ([2], "likely")
+    assert any("rank 2" in line and "100000" in line for line in result.verdict["evidence"])
+
+
 def test_victim_that_reports_first_is_not_blamed(work):
     name = job(work, """
         try:

@@ -47,6 +47,8 @@ class ExceptionFacts(NamedTuple):
     by_statement: bool
     tid: int
     time: float
+    # Known only from the text of its traceback.
+    quoted: bool = False
 
 
 def is_carrier(type_name: str) -> bool:
@@ -84,6 +86,11 @@ def throw_behind(exception: ExceptionFacts, throws: Sequence[ThrowFacts], ignore
         elif here and not places and not exception.by_statement and throw.events[-1].time > ignored_until:
             recent = is_last_here and exception.time - throw.events[-1].time < _JUST_BEFORE
             if quoted or (not text and recent and _may_become(throw, exception)):
+                return index
+        elif (
+            not here and place in _places(throw) and (exception.quoted if throw.remote else not exception.by_statement)
+        ):
+            if quoted or (not text and not verbatim and _may_become(throw, exception)):
                 return index
         elif quoted and len(text) >= _TELLING_LENGTH:
             passed_on = exception.by_statement if throw.remote else not here and place in _places(throw)

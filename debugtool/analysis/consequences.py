@@ -1,6 +1,7 @@
 """Telling a failure that only answers another from one that stands by itself."""
 
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 from debugtool.model import Failure
@@ -27,6 +28,10 @@ _ECHOES: dict[Echo, re.Pattern[str]] = {
         r"|The total number of timed out node is|Launch kernel failed, name:\S*/(AllReduce|AllGather|Broadcast)-op"
     ),
 }
+# The ranks' calls did not fit together. Whichever rank noticed is no more at fault than its peers.
+_MISMATCH = re.compile(
+    r"op\.preamble\.length <= op\.nbytes|MPI_ERR_TRUNCATE|Message truncated|Detected mismatch between collectives"
+)
 
 
 def echo_in(type_name: str, message: str) -> Echo | None:
@@ -48,3 +53,7 @@ def failure_echo(failure: Failure) -> Echo | None:
     if failure.throw and not failure.exceptions:
         return echo_in(failure.throw.type, failure.throw.message or "")
     return echo_of([(exception.type, exception.message) for exception in failure.exceptions])
+
+
+def tells_of_mismatch(messages: Iterable[str | None]) -> bool:
+    return any(_MISMATCH.search(message or "") for message in messages)

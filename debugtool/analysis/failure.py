@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Hashable
 
-from debugtool.analysis.consequences import failure_echo
+from debugtool.analysis.consequences import failure_echo, tells_of_mismatch
 from debugtool.analysis.failure_text import describe_failure
 from debugtool.analysis.family import Family, communicating_thread, grouped, ranks_of
 from debugtool.analysis.glue import telling_frame
-from debugtool.analysis.hang import wait_edges, waiting_sentences
+from debugtool.analysis.hang import odd_in_collective, wait_edges, waiting_sentences
 from debugtool.analysis.names import process_label
 from debugtool.analysis.order import too_close_to_order
 from debugtool.analysis.phrases import headline, own_site, python_site, verb, who
@@ -143,7 +143,7 @@ def explain_failure(run: Run, candidates: list[Process]) -> Verdict:
         not (essential and direct) or unexplained or bool(others) or (failure.kind == "crash" and failure.handled)
     )
     confidence: Confidence = "likely" if doubtful or (failure.handled and first.role != "rank") else "certain"
-    return Verdict(
+    verdict = Verdict(
         "hang" if stuck and failure.kind == "exit" else failure.kind,
         ranks_of([*alike, *ties]),
         confidence,
@@ -154,6 +154,24 @@ def explain_failure(run: Run, candidates: list[Process]) -> Verdict:
         waits=wait_edges(waiters, alike),
         recovered=failure.recovered,
     )
+    messages = [failure.throw.message] if failure.throw else [error.message for error in failure.exceptions]
+    if first.role == "rank" and tells_of_mismatch(messages):
+        _weigh_mismatch(verdict, run)
+    return verdict
+
+
+def _weigh_mismatch(verdict: Verdict, run: Run) -> None:
+    odd, evidence = odd_in_collective([process for process in run.processes if process.role == "rank"])
+    verdict.confidence = "likely"
+    verdict.evidence += evidence
+    if not odd:
+        verdict.summary += "\nthis error means that the ranks' calls do not match, so the mistake may be a peer's"
+        return
+    cause = f"{who(odd)} entered a collective with other sizes or another operation than the rest"
+    verdict.summary = f"{cause}\nas a result, {verdict.summary}"
+    keys = [process.key for process in odd]
+    verdict.ranks, verdict.waits = ranks_of(odd), []
+    verdict.culprits = list(dict.fromkeys([*keys, *verdict.culprits]))
 
 
 def _lost_its_peer(process: Process) -> bool:

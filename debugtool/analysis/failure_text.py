@@ -1,10 +1,19 @@
 """One process's failure, in a sentence or two."""
 
 from debugtool.analysis.glue import telling_frame
+from debugtool.analysis.names import short_function
 from debugtool.analysis.phrases import headline, megabytes, named, own_site, python_site, site
 from debugtool.model import Failure, Frame, Process, PythonException, Throw
 
 _NOTABLE_GROWTH = 32 << 20
+_ABORT_DEPTH = 12
+# By a function on the way to abort; the first that fits.
+_ABORT_REASONS = {
+    "__cxa_pure_virtual": "a pure virtual method was called",
+    "std::thread::~thread": "a std::thread was destroyed without being joined",
+    **dict.fromkeys(("Py_FatalError", "_Py_FatalErrorFunc", "_Py_FatalErrorFormat"), "a fatal Python error"),
+    "std::terminate": "terminate called",
+}
 
 
 def describe_failure(process: Process, failure: Failure) -> list[str]:
@@ -21,7 +30,7 @@ def describe_failure(process: Process, failure: Failure) -> list[str]:
     place = site(failure.thread.frames) if failure.thread else ""
     sentences = [f"exit status {process.status}{place}" if process.status is not None else f"it is exiting{place}"]
     if failure.detail:
-        sentences.append(headline(failure.detail))
+        sentences[0] += f', with the message "{headline(failure.detail)}"'
     if failure.throw:
         sentences += [f"its last C++ exception was {_thrown(failure.throw)}", *_throw_site(failure.throw, None)]
     return sentences
@@ -39,7 +48,10 @@ def _raised(exception: PythonException) -> str:
 
 
 def _exception(process: Process, failure: Failure) -> list[str]:
-    last = failure.exceptions[0]
+    first, *rest = failure.exceptions
+    # A pool raises its worker's exception again, from a line of its own that tells nothing.
+    passed_on = [(each.relation, each.type) for each in rest] == [("quoted", first.type)]
+    last = rest[0] if passed_on else first
     carrier = next((exception for exception in failure.exceptions if exception.throw), None)
     if last.throw:
         seen_as = last.type if last.throw.message else _raised(last)
@@ -54,6 +66,8 @@ def _exception(process: Process, failure: Failure) -> list[str]:
             sentences += [f"it began as {_thrown(root.throw)}", *_throw_site(root.throw, python_site(root.frames))]
         elif root is not last:
             sentences.append(f"it began as {_raised(root)}{own_site(root.frames)}")
+    if passed_on:
+        sentences.append(f"it was passed on, and raised again{own_site(first.frames)}")
     if failure.handled:
         ending = "exited" if process.status is None else f"exited with status {process.status}"
         sentences.append(f"the exception was caught, and the process then {ending}")
@@ -75,8 +89,15 @@ def _throw_site(throw: Throw, reached: Frame | None) -> list[str]:
     return [f"{sentence}, reached Python in {named(reached)}" if reached else sentence]
 
 
+def _abort_reason(failure: Failure) -> str | None:
+    frames = failure.thread.frames if failure.thread and failure.signal == "SIGABRT" else ()
+    names = {short_function(frame.function or "") for frame in frames[:_ABORT_DEPTH]}
+    return next((reason for name, reason in _ABORT_REASONS.items() if name in names), None)
+
+
 def _crash(process: Process, failure: Failure) -> list[str]:
-    sentences = [f"{failure.signal}, {failure.detail}" if failure.detail else str(failure.signal)]
+    reason = headline(failure.detail or "") or _abort_reason(failure)
+    sentences = [f"{failure.signal}, {reason}" if reason else str(failure.signal)]
     if failure.thread is None:
         return [*sentences, "where is not known, since the process was not traced"]
     frames = failure.thread.frames

@@ -23,8 +23,11 @@ class Family:
         """The processes whose progress is the job's progress."""
         return self.ranks or [process for process in self.live if self.parent(process) is None] or self.live
 
+    def find(self, host: str, pid: int) -> Process | None:
+        return self._by_key.get(ProcessKey(host, pid))
+
     def parent(self, process: Process) -> Process | None:
-        return None if process.parent is None else self._by_key.get(ProcessKey(process.host, process.parent))
+        return None if process.parent is None else self.find(process.host, process.parent)
 
     def ancestors(self, process: Process) -> Iterator[Process]:
         seen = {process.key}

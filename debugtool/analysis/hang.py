@@ -137,6 +137,15 @@ def _in_flight(process: Process) -> Collective | None:
     return next((entry for entry in process.collectives if not entry.finished), None)
 
 
+def odd_in_collective(ranks: list[Process]) -> tuple[list[Process], list[str]]:
+    """Those that a majority outvotes on the operation or sizes of one collective, and the recorder's words on it."""
+    flying = [rank for rank in ranks if _in_flight(rank)]
+    groups = grouped(flying, lambda rank: _recorded(rank, ""))
+    rest = [rank for group in groups[1:] for rank in group]
+    same_step = len({(entry.group, entry.sequence) for entry in map(_in_flight, flying) if entry}) == 1
+    return rest if same_step and len(groups[0]) > len(rest) else [], _recorder_lines(ranks)
+
+
 def _step(process: Process) -> Hashable:
     """Ranks on one line can still be at different steps, or send different sizes."""
     entry = _in_flight(process)
@@ -171,10 +180,9 @@ def _disagreement(inside: list[Process]) -> Verdict | None:
             "symmetric_deadlock",
         )
     else:
-        lead, pattern = (
-            "the ranks are in different collectives, and no majority tells which is wrong",
-            "different_collectives",
-        )
+        calls = "calls" if kinds & {"send", "receive"} else "collectives"
+        lead = f"the ranks are in different {calls}, and no majority tells which is wrong"
+        pattern = "different_collectives"
     edges = [edge for group in groups[:_MOST_GROUPS] for edge in wait_edges(group, _others(inside, group) or group)]
     confidence: Confidence = "likely" if len(groups) > 1 or kinds <= {"send", "receive"} else "unknown"
     return Verdict("hang", [], confidence, "\n".join([lead, *sentences]), pattern=pattern, waits=edges)

@@ -54,6 +54,10 @@ def follow(process: Process, family: Family, depth: int = 0) -> Trail:
         return Trail([sentence], [process], [])
     if main.blocked_by:
         return _follow_threads(process, main, sentence)
+    if main.lock_holder:
+        holder = family.find(process.host, main.lock_holder)
+        name = process_label(holder) if holder else f"pid {main.lock_holder}"
+        return Trail([sentence, f"the lock on {main.syscall_file or 'that file'} was taken by {name}"], [process], [])
     if _holds_an_inherited_lock(process, main):
         reason = "it was forked and has no other thread to release that lock, so it was probably inherited through fork"
         return Trail([sentence, reason], [process], [], "inherited_lock")

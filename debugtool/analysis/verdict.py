@@ -41,7 +41,7 @@ def _verdict(run: Run) -> Verdict:
         return explain_failure(run, candidates)
     if watched:
         verdict = _still_or_moving(run)
-        earlier = [process for process in standing if not _is_bare_exit(process)]
+        earlier = [each for each in standing if not _is_bare_exit(each) and each.key not in verdict.culprits]
         verdict.evidence += [f"earlier, {who([process])} failed: {_opening(process)}" for process in earlier[:3]]
         return verdict
     echoes = [process for process in failed(run) if process.failure and failure_echo(process.failure)]

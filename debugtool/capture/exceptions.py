@@ -13,7 +13,9 @@ _ENTRY = rb"(?:\xf3\x0f\x1e\xfa)?(?:\x55\x48\x89\xe5(?:\x48\x83\xec\x10)?\x48\x8
 # The whole x86-64 code of a what() that returns a literal, a member, or (not optimized) a member's c_str().
 _RETURNS_LITERAL = re.compile(_ENTRY + rb"\x48\x8d\x05(....)\x5d?\xc3", re.DOTALL)
 _RETURNS_MEMBER = re.compile(
-    _ENTRY + rb"(?:\x48\x8b\x47(.)\xc3|\x48\x8b\x45\xf8\x48\x83\xc0(.)\x48\x89\xc7\xe8....\xc9\xc3)", re.DOTALL
+    _ENTRY + rb"(?:(?:\x48\x8b\x47|\x48\x8b\x45\xf8\x48\x8b\x40)(.)\x5d?\xc3"
+    rb"|\x48\x8b\x45\xf8\x48\x83\xc0(.)\x48\x89\xc7\xe8....\xc9\xc3)",
+    re.DOTALL,
 )
 _STRING_SIZE = 8  # where std::string keeps its length, after its pointer
 

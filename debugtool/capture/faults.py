@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from debugtool.capture import procfs
+from debugtool.capture.code import CodeMap
 
 _NEAR_NULL = 0x10000
 _STACK_REACH = 1 << 16
@@ -39,6 +40,15 @@ def explain_fault(pid: int, number: int, code: int, address: int, sender: int, s
     if code <= 0:
         return None if sender == pid and number == signal.SIGABRT else describe_sender(pid, sender)
     return explain_trap(number, code, address, sp, pc, lambda: procfs.mappings(pid))
+
+
+def abort_message(memory: procfs.Memory, code: CodeMap) -> str | None:
+    """glibc keeps the text of a failed assert or heap check, after a 4-byte size, for debuggers to find."""
+    for region in code.regions:
+        if region.elf and "/libc" in region.path and (symbol := region.elf.address_of("__abort_msg")):
+            record = memory.word(region.bias + symbol)
+            return (memory.text(record + 4).strip() or None) if record else None
+    return None
 
 
 def explain_trap(

@@ -3,12 +3,13 @@
 import os
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from debugtool.capture import procfs
 from debugtool.capture.arch import HOST
 
-_ON_A_DESCRIPTOR = {"read", "readv", "pread", "write", "writev", "pwrite", "recvfrom", "recvmsg", "flock", "fsync"}
+_ON_A_DESCRIPTOR = {"read", "readv", "pread", "write", "writev", "pwrite", "recvfrom", "recvmsg", "fsync"}
 _FUTEX_WAIT, _FUTEX_WAIT_BITSET, _FUTEX_REALTIME = 0, 9, 256
 _CONTENDED_MUTEX = 2
 _TIMER_ABSTIME = 1
@@ -22,6 +23,7 @@ class Syscall(NamedTuple):
     file: str | None = None
     seconds_left: float | None = None
     blocked_by: int | None = None
+    lock_holder: int | None = None
 
 
 def current_syscall(pid: int, tid: int, tids: list[int], memory: procfs.Memory) -> Syscall | None:
@@ -36,6 +38,8 @@ def current_syscall(pid: int, tid: int, tids: list[int], memory: procfs.Memory) 
         name = "futex"
     if name == "futex":
         return _futex(arguments, tids, memory)
+    if name in ("flock", "fcntl"):
+        return Syscall(name, file=_file(pid, arguments[0]), lock_holder=_lock_holder(pid, arguments[0]))
     if name in _ON_A_DESCRIPTOR:
         return Syscall(name, file=_file(pid, arguments[0]))
     # Python 3.10 and older sleep by selecting on nothing.
@@ -50,6 +54,18 @@ def _file(pid: int, descriptor: int) -> str | None:
     with suppress(OSError):
         target = os.readlink(f"/proc/{pid}/fd/{descriptor}")
         return STANDARD_INPUT if descriptor == 0 else procfs.printable(target)
+    return None
+
+
+def _lock_holder(pid: int, descriptor: int) -> int | None:
+    """The one other process that the kernel lists with a lock on that file."""
+    with suppress(OSError, ValueError):
+        file = os.stat(f"/proc/{pid}/fd/{descriptor}")
+        name = f"{os.major(file.st_dev):02x}:{os.minor(file.st_dev):02x}:{file.st_ino}"
+        rows = map(str.split, Path("/proc/locks").read_text().splitlines())
+        # Rows of waiters have one more column, an arrow.
+        (holder,) = {int(row[4]) for row in rows if row[5:6] == [name]} - {pid}
+        return holder if holder > 0 else None
     return None
 
 

@@ -12,6 +12,7 @@ from debugtool.analysis.verdict import judge
 from debugtool.analysis.waits import recognise_waits
 from debugtool.capture import context, faults, pyspy
 from debugtool.capture.arch import HOST
+from debugtool.capture.code import CodeMap
 from debugtool.capture.snapshot import STACK_LIMIT, Snapshot, read_thread
 from debugtool.core.file import Core
 from debugtool.core.libraries import Libraries
@@ -61,7 +62,7 @@ def _add_process(run: Run, core: Core, resolver: Resolver) -> None:
     if core.missing_bytes:
         process.notes.append(f"the core is truncated: {core.missing_bytes:,} bytes are missing. See `ulimit -c`.")
     recognise_waits(process)
-    _add_failure(process, core)
+    _add_failure(process, core, libraries.code)
 
     run.processes.append(process)
     run.command = run.command or command
@@ -103,17 +104,17 @@ def _placed(run: Run, core: Core, command: list[str], environment: dict[str, str
     return process
 
 
-def _add_failure(process: Process, core: Core) -> None:
+def _add_failure(process: Process, core: Core, code: CodeMap) -> None:
     first = core.threads[0]
     if first.signal in _NO_SIGNAL:
         return
     thread = next((thread for thread in process.threads if thread.tid == first.tid), None)
-    name, detail = faults.signal_name(first.signal), _signal_detail(core)
+    name, detail = faults.signal_name(first.signal), _signal_detail(core, code)
     process.failure = Failure("crash" if first.signal in _FAULTS else "killed", core.time, name, detail, thread)
     process.ended, process.status = core.time, 128 + first.signal
 
 
-def _signal_detail(core: Core) -> str | None:
+def _signal_detail(core: Core, code: CodeMap) -> str | None:
     first, info = core.threads[0], core.signal_info
     if info is None:
         return None
@@ -123,7 +124,7 @@ def _signal_detail(core: Core) -> str | None:
         return faults.explain_trap(first.signal, info.code, info.address, sp, pc, core.mappings) if known else None
     if info.sender != core.pid:
         return f"sent by pid {info.sender}" if info.sender else None
-    return None if first.signal == signal.SIGABRT else "raised by the process itself"
+    return faults.abort_message(core, code) if first.signal == signal.SIGABRT else "raised by the process itself"
 
 
 def _add_owner(run: Run, environment: dict[str, str]) -> None:

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from debugtool.analysis.consequences import echo_of
+from debugtool.analysis.consequences import echo_of, tells_of_mismatch
 from debugtool.launch.member import Incident, Member
 from debugtool.launch.roster import Roster
 
@@ -67,6 +67,10 @@ class Holds:
         if not member.is_essential:
             return
         self.capture_all()
+        messages = [entry["message"] for entry in incident.exceptions]
+        if tells_of_mismatch([*messages, *(throw.message for throw in incident.throws.throws)]):
+            # Only then: the read runs Python in every rank, which could change how a damaged one dies.
+            self.for_each([rank for rank in self._roster.live if not rank.collectives], Member.read_recorder, 3.0)
         if member.placement.role == "rank" and _is_victim(incident):
             self.wait_until(self._cause_is_known, _VICTIM_HOLD)
 

@@ -1,6 +1,7 @@
 """From a raw incident, and the throws around it, to a failure in the model."""
 
 from collections import Counter
+from typing import NamedTuple
 
 from debugtool.analysis import chain
 from debugtool.analysis.chain import ExceptionFacts, ThrowEvent, ThrowFacts
@@ -13,6 +14,7 @@ from debugtool.capture.pyspy import PythonFrame
 from debugtool.capture.snapshot import Snapshot
 from debugtool.launch.channel import Message
 from debugtool.launch.member import Incident, Member
+from debugtool.launch.quoted import ENVELOPES, quoted_exception
 from debugtool.launch.throws import RawThrow, ThrowLog
 from debugtool.model import CaughtThrows, Failure, Frame, Frames, PythonException, Thread, Throw
 from debugtool.symbols.demangle import demangle_type
@@ -21,6 +23,12 @@ from debugtool.symbols.resolver import Resolver
 _MOST_CAUGHT_SITES = 8
 _LAST_THROW_WINDOW = 2.0
 _MISSED = "a C++ throw may have been missed: there were too many to record. Run with --every-throw to record them all."
+
+
+class _Link(NamedTuple):
+    exception: PythonException
+    by_statement: bool
+    traceback: list[PythonFrame]
 
 
 def _python_frames(frames: list[tuple[str, str, int, bool]]) -> list[PythonFrame]:
@@ -83,26 +91,35 @@ class IncidentReader:
 
     def exceptions(self, entries: list[Message], tid: int, when: float, log: ThrowLog) -> list[PythonException]:
         throws, facts = self._candidates(log)
-        exceptions = []
+        links = self._links(entries)
         # The root cause comes last in the chain, and has the first claim on a throw that the others only quote.
-        for entry in reversed(entries):
-            exception = PythonException(
-                printable(entry["type"]), printable(entry["message"]), self.frames(entry["frames"]), entry["relation"]
-            )
+        for exception, by_statement, traceback in reversed(links):
+            is_quoted = exception.relation == "quoted"
             known = ExceptionFacts(
-                exception.type, exception.message, exception.frames, entry["by_statement"], tid, when
+                exception.type, exception.message, exception.frames, by_statement, tid, when, is_quoted
             )
             index = chain.throw_behind(known, facts, log.ignored_until)
             if index is not None and not any(throws[index] is blamed for blamed in self._blamed):
-                exception.throw = self._throw(index, throws, facts, tid, _python_frames(entry["frames"]))
+                exception.throw = self._throw(index, throws, facts, tid, traceback)
             elif (
                 chain.may_come_from_cpp(known)
                 and log.ignored_until > when - _LAST_THROW_WINDOW
                 and _MISSED not in self.notes
             ):
                 self.notes.append(_MISSED)
-            exceptions.append(exception)
-        return exceptions[::-1]
+        return [link.exception for link in links]
+
+    def _links(self, entries: list[Message]) -> list[_Link]:
+        """The cause chain, carried on into the traceback that its root quotes."""
+        links = []
+        for entry in entries:
+            exception = PythonException(
+                printable(entry["type"]), printable(entry["message"]), self.frames(entry["frames"]), entry["relation"]
+            )
+            links.append(_Link(exception, entry["by_statement"], _python_frames(entry["frames"])))
+        if links and (quoted := quoted_exception(links[-1].exception.message)):
+            return [*(link for link in links if link.exception.type not in ENVELOPES), _Link(quoted, True, [])]
+        return links
 
     def _throw(
         self, index: int, throws: list[RawThrow], facts: list[ThrowFacts], tid: int | None, traceback: list[PythonFrame]

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from debugtool.capture import oom, procfs
 from debugtool.capture.arch import HOST, Registers
-from debugtool.capture.faults import describe_sender, explain_fault
+from debugtool.capture.faults import abort_message, describe_sender, explain_fault
 from debugtool.capture.snapshot import STACK_LIMIT, Snapshot, read_thread
 from debugtool.launch.breakpoints import Site
 from debugtool.launch.channel import Message
@@ -81,12 +81,15 @@ class MemberWatcher:
         member = self._member
         for tid, registers in inferior.registers([thread]).items():
             detail = explain_fault(member.pid, number, code, address, sender, registers[HOST.sp], registers[HOST.pc])
+            if detail is None and number == signal.SIGABRT:
+                with procfs.Memory(member.pid) as memory:
+                    detail = abort_message(memory, inferior.code)
             incident = Incident("crash", tid, number, detail)
             survivable = procfs.signal_in(member.pid, "SigCgt", number) or (
                 code <= 0 and procfs.signal_in(member.pid, "SigIgn", number)
             )
             if survivable:
-                self._on_handled_fault(incident, inferior, registers)
+                self._on_handled_fault(incident, inferior, registers, is_echo=code <= 0 and sender == member.pid)
             else:
                 self._on_crash(incident, registers)
 
@@ -95,10 +98,9 @@ class MemberWatcher:
             thread = read_thread(inferior.pid, tid, registers, memory, STACK_LIMIT)
         return Snapshot(inferior.pid, inferior.code, [thread], directory=self._member.directory)
 
-    def _on_handled_fault(self, incident: Incident, inferior: Inferior, registers: Registers) -> None:
+    def _on_handled_fault(self, incident: Incident, inferior: Inferior, registers: Registers, *, is_echo: bool) -> None:
         """A JVM survives thousands of these. faulthandler prints, and raises the signal again from its own frames."""
         member = self._member
-        is_echo = incident.detail is None or incident.detail == describe_sender(member.pid, member.pid)
         if is_echo and member.fault and _still_handling(member.pid, member.fault, incident.tid, registers):
             return
         incident.snapshot = self._one_thread(inferior, incident.tid or 0, registers)

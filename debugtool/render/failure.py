@@ -1,5 +1,6 @@
 """A failure as blocks: its messages, and the fewest stacks that show where it happened."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from debugtool.analysis.glue import is_telling
@@ -10,7 +11,14 @@ from debugtool.render.words import counted, some_lines, thread_name
 
 _MESSAGE_LINES = 12
 _LONGEST_CHAIN = 12
-_RELATIONS = {"cause": "Caused by ", "context": "While handling ", "member": "In that group: ", None: ""}
+_QUOTED_TRACEBACK = re.compile(r"\s?(Original )?Traceback \(most recent call last\):\n.*", re.DOTALL)
+_RELATIONS = {
+    "cause": "Caused by ",
+    "context": "While handling ",
+    "member": "In that group: ",
+    "quoted": "Passed on as text: ",
+    None: "",
+}
 
 
 def failure_phrase(failure: Failure) -> str:
@@ -60,7 +68,10 @@ def exception_blocks(exceptions: list[PythonException], opening: str = "") -> li
         lead = _RELATIONS[exception.relation] or opening
         throw = exception.throw
         own = list(_throw_blocks(throw)) if throw else []
-        if throw is None:
+        if [following.relation for following in exceptions[position + 1 :][:1]] == ["quoted"]:
+            # The traceback in its message follows as a stack.
+            blocks += _message(lead + _QUOTED_TRACEBACK.sub("", _error_text(exception)))
+        elif throw is None:
             blocks += _message(lead + _error_text(exception))
         elif not throw.message or exception.message.strip() == throw.message.strip():
             blocks += _message(f"{lead}{throw.type}, seen in Python as {_error_text(exception)}")

@@ -111,7 +111,7 @@ class Resolver:
         thread.note = "; ".join(filter(None, notes)) or None
         thread.gil = "holds" if python and python.holds_gil else None
         if raw.syscall:
-            thread.syscall, thread.syscall_file, thread.sleep_left, thread.blocked_by = raw.syscall
+            thread.syscall, thread.syscall_file, thread.sleep_left, thread.blocked_by, thread.lock_holder = raw.syscall
         return thread
 
     def brief_stack(self, snapshot: Snapshot, raw: RawThread) -> Frames:

@@ -13,6 +13,7 @@ _NOT_THE_USERS = re.compile(
     r"|/include/c\+\+/|/bin/[^/.]+$|/debugtool/launch/hook/"
 )
 _LINE_LIMIT = 300
+_CYTHON_SOURCES = (".pyx", ".pxi", ".pxd")
 
 
 def is_user_file(path: str) -> bool:
@@ -33,6 +34,9 @@ def absolute(file: str, directory: str) -> str:
 
 def python_frame(frame: PythonFrame, directory: str, started: float | None) -> Frame:
     file = absolute(frame.file, directory)
+    if file.endswith(_CYTHON_SOURCES) and not os.path.exists(file):
+        # Cython names a file as it lay when its package was built.
+        return Frame("python", frame.function, frame.file, frame.line or None, None)
     lines = source_lines(file, started)
     source = lines[frame.line - 1].strip()[:_LINE_LIMIT] if 0 < frame.line <= len(lines) else None
     return Frame(

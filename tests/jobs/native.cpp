@@ -3,6 +3,7 @@
 #include <pybind11/pybind11.h>
 
 #include <atomic>
+#include <cassert>
 #include <csetjmp>
 #include <csignal>
 #include <future>
@@ -61,6 +62,8 @@ void leave(int status) { exit(status); }
 
 int read_at(long address) { return *reinterpret_cast<volatile int*>(address); }
 int divide(int by) { return 100 / by; }
+void insist(int size) { assert(size > 0); }
+void free_twice() { void* volatile block = malloc(40); free(block); free(block); }
 void trap() { __builtin_trap(); }
 int descend(int depth) { return descend(depth + 1) + 1; }
 
@@ -103,6 +106,7 @@ PYBIND11_MODULE(native, m) {
   m.def("throw_on_bare_thread", throw_on_bare_thread).def("drop_running_thread", drop_running_thread);
   m.def("leave", leave).def("read_at", read_at).def("divide", divide).def("trap", trap).def("descend", descend);
   m.def("throw_fatally", throw_fatally).def("survive_fault", survive_fault).def("exit_on_fault", exit_on_fault);
+  m.def("insist", insist).def("free_twice", free_twice);
   m.def("crash_at_exit", [] { farewell.armed = true; });
   m.def("join_holding_gil", join_holding_gil).def("cross_locks", cross_locks, unlocked());
   py::class_<Task>(m, "Task").def(py::init<int>()).def("collect", &Task::collect, unlocked());

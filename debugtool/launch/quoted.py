@@ -1,0 +1,28 @@
+"""An exception that reached a process only as text. Pools and DataLoaders send the worker's traceback that way."""
+
+import re
+
+from debugtool.analysis.merge import fold_recursion
+from debugtool.model import Frame, PythonException
+from debugtool.symbols.source import is_user_file
+
+_OPENING = "Traceback (most recent call last):\n"
+_CALL = re.compile(r'^  File "(.+)", line (\d{1,9}), in (.+)(?:\n    (.{1,300}))?', re.MULTILINE)
+_ERROR = re.compile(r"^([A-Za-z_][\w.<>]*)(?:: |$)(.*)", re.MULTILINE | re.DOTALL)
+# The standard library's exceptions that exist only to carry such a text.
+ENVELOPES = ("multiprocessing.pool.RemoteTraceback", "concurrent.futures.process._RemoteTraceback")
+
+
+def quoted_exception(message: str) -> PythonException | None:
+    """The last traceback in the message, if it is whole. It may be from another machine, so no file is opened."""
+    _, opening, text = message.rpartition(_OPENING)
+    error = _ERROR.search(text) if opening else None
+    calls = _CALL.findall(text[: error.start()]) if error else []
+    if not (error and calls):
+        return None
+    frames = [
+        Frame("python", function, file, int(line), None, source=source.strip() or None, user=is_user_file(file))
+        for file, line, function, source in reversed(calls)
+    ]
+    own_message = error[2].rstrip().removesuffix('"""').rstrip()
+    return PythonException(error[1], own_message, fold_recursion(frames)[0], "quoted")
