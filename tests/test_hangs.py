@@ -78,8 +78,9 @@ def test_pool_that_waits_for_a_dead_worker_names_its_crash(work):
         "while True:\n    text = open(__file__).read()\n    if text == 'go':\n        break\n    time.sleep(0.1)",
         "while not event.is_set():\n    pass",
         "time.sleep(100_000)",
+        "threading.Timer(100_000, event.set).start()\nevent.wait()",
     ],
-    ids=["sleeping", "reading", "spinning", "endless sleep"],
+    ids=["sleeping", "reading", "spinning", "endless sleep", "distant timer"],
 )
 def test_polling_is_no_progress(work, loop):
     result = hang(work, "python", work.write(f"import os, threading, time\nevent = threading.Event()\n{loop}\n"))
@@ -97,6 +98,11 @@ def test_polling_is_no_progress(work, loop):
         "import threading\nthreading.Event().wait(55)",
         "import subprocess\nsubprocess.run(['sleep', '1000'])",
         "import threading\ndef spin():\n    while True: pass\nt = threading.Thread(target=spin); t.start(); t.join()",
+        "import threading\nevent = threading.Event()\nthreading.Timer(55, event.set).start()\nevent.wait()",
+        "import concurrent.futures as f, time\nf.ThreadPoolExecutor().submit(time.sleep, 55).result()",
+        "import asyncio, threading\nloop = asyncio.new_event_loop()\n"
+        "threading.Thread(target=loop.run_forever).start()\n"
+        "asyncio.run_coroutine_threadsafe(asyncio.sleep(55), loop).result()",
     ],
     ids=[
         "slow import",
@@ -107,6 +113,9 @@ def test_polling_is_no_progress(work, loop):
         "timed wait",
         "other program",
         "thread",
+        "timer",
+        "executor",
+        "event loop",
     ],
 )
 def test_what_cannot_be_decided_is_only_a_suspicion(work, source):

@@ -180,7 +180,7 @@ def _disagreement(inside: list[Process]) -> Verdict | None:
             "symmetric_deadlock",
         )
     else:
-        calls = "calls" if kinds & {"send", "receive"} else "collectives"
+        calls = "collectives" if kinds == {"collective"} else "calls"
         lead = f"the ranks are in different {calls}, and no majority tells which is wrong"
         pattern = "different_collectives"
     edges = [edge for group in groups[:_MOST_GROUPS] for edge in wait_edges(group, _others(inside, group) or group)]

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from debugtool.analysis.family import Family, communicating_thread
 from debugtool.analysis.names import process_label
 from debugtool.analysis.phrases import doing, own_site, site
-from debugtool.analysis.waits import COMMUNICATION, DATALOADER, STOP_SIGNAL, SUBPROCESS, user_frame
+from debugtool.analysis.waits import COMMUNICATION, DATALOADER, FUTURE, STOP_SIGNAL, SUBPROCESS, user_frame
 from debugtool.model import Process, Run, Thread
 
 State = Literal["blocked", "undecided", "progress"]
@@ -68,10 +68,9 @@ def _ends_by_itself(process: Process, thread: Thread, patience: float) -> Assess
     if wait.call == STOP_SIGNAL:
         return Assessment("undecided", f"{label} is {doing(thread)}")
     importing = any("importlib._bootstrap" in (frame.file or "") for frame in thread.frames)
-    timed = thread.sleep_left is not None and thread.sleep_left < patience
     if wait.kind == "sleep" and importing:
         return Assessment("undecided", f"{label} is in a slow import{own_site(thread.frames)}")
-    if timed or (wait.kind in ("sleep", "io", "queue") and thread.motion == "spinning"):
+    if _wakes_soon(thread, patience) or (wait.kind in ("sleep", "io", "queue") and thread.motion == "spinning"):
         return Assessment("undecided", f"{label} is {doing(thread)}, which may end by itself")
     return _BLOCKED
 
@@ -90,11 +89,27 @@ def _process(process: Process, family: Family, patience: float, depth: int) -> A
         found.append(_sign_of_work(process, thread))
         if user_frame(thread.frames) and not _shut_out(main, thread):
             found.append(_ends_by_itself(process, thread, patience))
+        elif _has_an_errand(thread, main) and _wakes_soon(thread, patience) and not _shut_out(main, thread):
+            found.append(Assessment("undecided", f"a timer of {process_label(process)} runs out soon"))
     helpers = family.helpers(process) if depth < 8 else []
     found += [_process(helper, family, patience, depth + 1) for helper in helpers]
     if main.wait and main.wait.call == SUBPROCESS and not helpers:
         found.append(Assessment("undecided", f"{process_label(process)} waits for a program that is not Python"))
     return _liveliest(found)
+
+
+def _wakes_soon(thread: Thread, patience: float) -> bool:
+    return thread.sleep_left is not None and thread.sleep_left < patience
+
+
+def _has_an_errand(thread: Thread, main: Thread) -> bool:
+    """A thread with none of the user's frames may still act for the user, unlike a library's heartbeat."""
+    files = [frame.file or "" for frame in thread.frames if frame.kind == "python"]
+    is_timer = bool(files) and all(file.endswith("/threading.py") for file in files)
+    serves_futures = any(file.endswith(("/concurrent/futures/thread.py", "/asyncio/base_events.py")) for file in files)
+    return thread.gil != "waits" and (
+        is_timer or (serves_futures and main.wait is not None and main.wait.call == FUTURE)
+    )
 
 
 def _shut_out(main: Thread, thread: Thread) -> bool:

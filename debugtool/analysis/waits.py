@@ -13,6 +13,7 @@ from debugtool.model import Frame, Frames, Process, Thread, Wait, WaitKind
 COMMUNICATION = frozenset({"collective", "send", "receive", "rendezvous", "finalize", "device"})
 DATALOADER = "DataLoader"
 SUBPROCESS = "a child process"
+FUTURE = "a Future's result"
 PYTHON_LOCK = "a lock"
 MUTEX = "a mutex"
 STOP_SIGNAL = "a stop by signal"
@@ -77,7 +78,7 @@ _STANDARD_LIBRARY = _rows(
     ("join", "multiprocessing/process.py", r"join", SUBPROCESS),
     ("join", "torch/multiprocessing/spawn.py", r"join", SUBPROCESS),
     ("join", "multiprocessing/pool.py", r"get|wait|next|join", "a Pool's result"),
-    ("join", "concurrent/futures/_base.py", r"result|wait|as_completed", "a Future's result"),
+    ("join", "concurrent/futures/_base.py", r"result|wait|as_completed", FUTURE),
     ("join", "/threading.py", r"join|_shutdown", "Thread.join"),
     ("queue", "/queue.py", r"get|put|join", "Queue.{}"),
     ("queue", "multiprocessing/queues.py", r"get|put|join|join_thread", "Queue.{}"),

@@ -95,7 +95,9 @@ def test_merges_of_a_running_thread_are_right_whenever_they_claim_to_be(work, mi
     assert exact > SAMPLES / 2
 
 
-def test_stack_too_deep_for_py_spy_is_merged(work, mix):
+def test_stack_too_deep_for_py_spy_is_merged(work, mix, request):
+    if request.node.callspec.params["mix"].endswith("3.15"):
+        pytest.skip("deep stacks are read up to Python 3.14")
     source = """
         import mix, steps, sys
         sys.setrecursionlimit(10**6)
