@@ -1,5 +1,6 @@
 """Real sshd, Slurm, Open MPI and MPICH on three test hosts."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -7,6 +8,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 from harness import DBGRUN, has_stack, read_until, wait_until
 from testbed import DOWN, LOGIN, Testbed, require
@@ -160,8 +162,9 @@ def test_hang_with_a_task_that_has_gone_silent_is_reported_and_not_killed(work, 
     options = ["--out", "out", "--hang-after", 2, "--on-hang", "kill"]
     tasks = start_plain_ranks(work, on, 2, DBGRUN, *options, mode="work")
     for process in testbed.processes("node2")[1:]:
-        if DBGRUN in process.cmdline():
-            process.send_signal(signal.SIGSTOP)
+        with contextlib.suppress(psutil.NoSuchProcess):  # py-spy comes and goes
+            if DBGRUN in process.cmdline():
+                process.send_signal(signal.SIGSTOP)
     read_until(tasks[0].stderr, "ranks that were not seen may be working")
     assert "did not answer" in problems(work.report())["node2"]
     assert tasks[0].poll() is None
