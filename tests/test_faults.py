@@ -7,7 +7,7 @@ import socket
 
 import psutil
 import pytest
-from harness import DBGRUN, PATIENCE, has_stack, read_until, wait_until
+from harness import BIN, DBGRUN, PATIENCE, has_stack, read_until, wait_until
 
 from debugtool.capture import procfs, ptrace
 
@@ -114,6 +114,14 @@ def test_py_spy_freezes(work):
     thread = result.report["processes"][0]["failure"]["thread"]
     assert result.status == -signal.SIGSEGV and has_stack(thread, "sample::read_at")
     assert thread["merge"] == "unmerged" and "py-spy did not answer" in thread["note"]
+
+
+def test_slow_py_spy_leaves_a_crashed_thread_exact(work):
+    program = work.folder / "slow-py-spy"
+    program.write_text(f'#!/bin/sh\nsleep 0.2\nexec {BIN / "py-spy"} "$@"\n')
+    program.chmod(0o755)
+    result = work.dbgrun("python", "-c", "import native; native.read_at(8)", env={"DBGRUN_PY_SPY": str(program)})
+    assert [thread["merge"] for thread in result.report["processes"][0]["threads"]] == ["exact"]
 
 
 def test_dbgrun_gets_sigkill(work):

@@ -58,7 +58,8 @@ class Holds:
 
     def _capture(self, member: Member, since: float) -> None:
         with member.capturing:
-            if member.snapshot is None or member.snapshot.time < since:
+            # A look at a process that waits at its fatal signal is the last word on it.
+            if member.snapshot is None or (member.snapshot.time < since and not member.snapshot.held):
                 member.refresh_identity()
                 member.capture(with_locals=self._with_locals)
 
