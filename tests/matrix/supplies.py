@@ -91,4 +91,6 @@ def wheels(folder, machine, python, *requirements):
 
 def with_libraries_of(root):
     """The environment for running a program that `debian` has unpacked."""
-    return os.environ | {"LD_LIBRARY_PATH": str(root / f"usr/lib/{platform.machine()}-linux-gnu")}
+    # The system's come first, since a libc works only with the loader that it was built with.
+    folders = (f"{top}/{folder}/{platform.machine()}-linux-gnu" for top in ("", root) for folder in ("usr/lib", "lib"))
+    return os.environ | {"LD_LIBRARY_PATH": ":".join(folders)}
