@@ -102,7 +102,7 @@ def bench_throws():
         figures = per_throw(job), per_throw(job, "dbgrun", "--every-throw"), per_throw(job, *STOCK_GDB)
         print("{}: plain {:.3f} ms, dbgrun --every-throw {:.2f} ms, stock gdb {:.2f} ms".format(work, *figures))
     job = ["python", JOBS / "throws.py", "200000"]
-    plain, traced = medians(3, job, ["dbgrun", *job])
+    plain, traced = medians(7, job, ["dbgrun", *job])
     show("200,000 caught throws: dbgrun", traced, plain)
 
 

@@ -54,7 +54,7 @@ class Tracer:
         self._groups: dict[str, str] = {}
         self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._signalled: Watcher | None = None
-        self._budget = None if every_throw else TimeBudget(burst=1.5, share=0.05)
+        self._budget = None if every_throw else TimeBudget(burst=1.0, share=0.05)
         self._resting = False
         self._closing = False
         self._suspects: dict[Inferior, set[tuple[int, str]]] = {}
