@@ -95,12 +95,16 @@ def bench_throws():
     subprocess.run(["g++", "-shared", "-fPIC", JOBS / "catcher.cpp", "-o", "catcher.so"], check=True)
 
     def per_throw(job, *prefix):
-        output = subprocess.check_output([*prefix, "python", JOBS / job, "5000"], stderr=subprocess.DEVNULL)
+        output = subprocess.check_output([*prefix, "python", JOBS / job, "2000"], stderr=subprocess.DEVNULL)
         return next(float(line.split()[1]) for line in output.splitlines() if line.startswith(b"each")) * 1000
 
+    runners = {"dbgrun --every-throw": ["dbgrun", "--every-throw"], "stock gdb": STOCK_GDB}
     for work, job in (("one caught C++ throw", "catcher.py"), ("one torch error, a throw and a rethrow", "throws.py")):
-        figures = per_throw(job), per_throw(job, "dbgrun", "--every-throw"), per_throw(job, *STOCK_GDB)
-        print("{}: plain {:.3f} ms, dbgrun --every-throw {:.2f} ms, stock gdb {:.2f} ms".format(work, *figures))
+        rounds = [[per_throw(job, *prefix) for prefix in runners.values()] for _ in range(9)]
+        for name, times in zip(runners, zip(*rounds, strict=True), strict=True):
+            print(
+                f"{work}: {name} {statistics.median(times):.2f} ms ({min(times):.2f} to {max(times):.2f})", flush=True
+            )
     job = ["python", JOBS / "throws.py", "200000"]
     plain, traced = medians(7, job, ["dbgrun", *job])
     show("200,000 caught throws: dbgrun", traced, plain)

@@ -20,6 +20,8 @@ class Architecture(NamedTuple):
     thread_pointer: str
     arguments: tuple[str, str]
     trap: bytes
+    # An instruction that starts many functions and does nothing, where a trap leaves enough of it to be known.
+    landing_pad: bytes
     # The bits of a return address that are not a pointer authentication code.
     address_mask: int
     # Bytes that the kernel puts in every signal frame, and how far before them it saves the stack pointer.
@@ -52,6 +54,7 @@ X86_64 = Architecture(
     thread_pointer="fs_base",
     arguments=("rdi", "rsi"),
     trap=b"\xcc",
+    landing_pad=b"\xf3\x0f\x1e\xfa",  # endbr64, which Linux enforces in the kernel alone
     address_mask=2**64 - 1,
     signal_mark=b"\x33\0\0\0\0\0\x2b\0",  # cs, gs, fs and ss
     saved_sp_before_mark=24,
@@ -76,6 +79,7 @@ AARCH64 = Architecture(
     thread_pointer="tpidr",
     arguments=("x0", "x1"),
     trap=b"\x00\x00\x20\xd4",
+    landing_pad=b"",
     address_mask=2**48 - 1,
     signal_mark=b"\x01\x80PF\x10\x02\0\0",  # the header of the floating-point registers
     saved_sp_before_mark=32,

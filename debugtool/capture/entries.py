@@ -4,6 +4,8 @@ py-spy reports this, and up to 3.11 a traceback shows it. Later tracebacks do no
 rationed it is read from the interpreter's own chain of frames.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from debugtool.capture import procfs
@@ -33,24 +35,34 @@ _PUBLISHED = {
 }
 
 
-def entry_flags(memory: procfs.Memory, code: CodeMap, tid: int) -> tuple[bool, ...]:
-    """One flag for each frame of a stopped thread, innermost first. Nothing for other versions."""
+def entry_reader(memory: procfs.Memory, code: CodeMap) -> Callable[[int], tuple[bool, ...]]:
+    """From a stopped thread's id to one flag for each of its frames, innermost first. Nothing for other versions."""
     for region in code.regions:
         elf = region.elf
         if elf and elf.is_interpreter and (version := elf.address_of("Py_Version")):
             minor = memory.word(region.bias + version) >> 16 & 0xFF
             runtime = region.bias + (elf.address_of("_PyRuntime") or 0)
             if minor == 12:
-                holder = _current_frame(memory, _PYTHON_3_12, runtime, tid)
-                return _flags(memory, _PYTHON_3_12, memory.word(holder), range(0))
+                return partial(_flags_on_3_12, memory, runtime)
             if minor in _PUBLISHED:
                 words = memory.words(runtime, max(_PUBLISHED[minor]) + 1)
                 offsets = _Offsets(*(words[index] for index in _PUBLISHED[minor]))
                 # Under a specialized call of __init__ lies a frame whose code is part of the interpreter's file.
                 hidden = range(region.start, region.bias + max(part.address + part.size for part in elf.segments))
-                return _flags(memory, offsets, _current_frame(memory, offsets, runtime, tid), hidden)
+                return partial(_flags_after_3_12, memory, runtime, offsets, hidden)
             break
-    return ()
+    return lambda tid: ()
+
+
+def _flags_on_3_12(memory: procfs.Memory, runtime: int, tid: int) -> tuple[bool, ...]:
+    holder = _current_frame(memory, _PYTHON_3_12, runtime, tid)
+    return _flags(memory, _PYTHON_3_12, memory.word(holder), range(0))
+
+
+def _flags_after_3_12(
+    memory: procfs.Memory, runtime: int, offsets: _Offsets, hidden_code: range, tid: int
+) -> tuple[bool, ...]:
+    return _flags(memory, offsets, _current_frame(memory, offsets, runtime, tid), hidden_code)
 
 
 def _current_frame(memory: procfs.Memory, offsets: _Offsets, runtime: int, tid: int) -> int:

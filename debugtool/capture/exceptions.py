@@ -1,6 +1,9 @@
 """The message of a C++ exception object in another process. what() is never called there: it could do anything."""
 
 import re
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 from debugtool.capture import procfs
 from debugtool.capture.arch import HOST, X86_64
@@ -20,15 +23,24 @@ _RETURNS_MEMBER = re.compile(
 _STRING_SIZE = 8  # where std::string keeps its length, after its pointer
 
 
-def exception_message(memory: procfs.Memory, type_info: int, address: int) -> str | None:
-    """None unless the class's layout, or the whole of its what(), is known."""
+class ExceptionClass(NamedTuple):
+    mangled_name: str
+    # Takes an object's address. Gives None unless the class's layout, or the whole of its what(), is known.
+    message_of: Callable[[int], str | None]
+
+
+def read_class(memory: procfs.Memory, type_info: int) -> ExceptionClass:
+    return ExceptionClass(memory.text(memory.word(type_info + 8), 512), _message_reader(memory, type_info))
+
+
+def _message_reader(memory: procfs.Memory, type_info: int) -> Callable[[int], str | None]:
     for _ in range(_DEEPEST_HIERARCHY):
         vtable, name, first, second = memory.words(type_info, 4)
         mangled = memory.text(name, 64)
         if mangled in _MESSAGE_BASES:
-            return memory.text(memory.word(address + 8))
-        if mangled == "St9exception":
-            return _read_what(memory, address) if HOST is X86_64 else None
+            return lambda address: memory.text(memory.word(address + 8))
+        if mangled == "St9exception" and HOST is X86_64:
+            return partial(_read_what, memory)
         kind = memory.text(memory.word(memory.word(vtable - 8) + 8), 64)
         if "__si_class_type_info" in kind:
             type_info = first
@@ -36,7 +48,7 @@ def exception_message(memory: procfs.Memory, type_info: int, address: int) -> st
             type_info = second
         else:
             break
-    return None
+    return lambda address: None
 
 
 def _read_what(memory: procfs.Memory, address: int) -> str | None:

@@ -133,6 +133,13 @@ class Gdb:
                 reply.set_exception(GdbError("gdb has ended"))
         return reply
 
+    def tell(self, command: str) -> None:
+        """For a command whose reply nobody needs."""
+        assert self.process.stdin
+        with self._writing, suppress(OSError, ValueError):
+            self.process.stdin.write(os.fsencode(f"{command}\n"))
+            self.process.stdin.flush()
+
     def call(self, command: str, timeout: float = REPLY_TIMEOUT) -> Payload:
         return wait_for(self.send(command), timeout)
 

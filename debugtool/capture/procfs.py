@@ -149,6 +149,9 @@ class Memory:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         os.close(self._descriptor)
 
     def read(self, address: int, size: int) -> bytes:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 from debugtool.capture import procfs, pyspy
@@ -83,10 +84,17 @@ def working_directory(pid: int) -> str:
     return "/"
 
 
-def read_thread(pid: int, tid: int, registers: Registers, memory: procfs.Memory, limit: int) -> RawThread:
-    name = None
+def thread_name(pid: int, tid: int) -> str | None:
     with suppress(OSError):
-        name = procfs.printable(procfs.read(pid, f"task/{tid}/comm").removesuffix("\n"))
+        return procfs.printable(procfs.read(pid, f"task/{tid}/comm").removesuffix("\n"))
+    return None
+
+
+def read_thread(pid: int, tid: int, registers: Registers, memory: procfs.Memory, limit: int) -> RawThread:
+    return copy_thread(tid, thread_name(pid, tid), registers, memory, limit)
+
+
+def copy_thread(tid: int, name: str | None, registers: Registers, memory: procfs.Memory, limit: int) -> RawThread:
     if not registers:
         return RawThread(tid, name, registers, 0, b"")
     # glibc keeps a thread's control block at the top of its stack; the first thread's stack ends at a hole.
@@ -99,9 +107,9 @@ def read_thread(pid: int, tid: int, registers: Registers, memory: procfs.Memory,
 def _read_stack(memory: procfs.Memory, sp: int, top: int, limit: int) -> tuple[int, bytes]:
     end = min(top if top > sp else sp + limit, sp + limit)
     # After an overflow, the stack pointer is some way past the last mapped page.
-    for start in (sp - _RED_ZONE, sp, *range((sp | _PAGE - 1) + 1, min(end, sp + (1 << 20)), _PAGE)):
-        if memory.read(start, 1):
-            return start, _read_until_hole(memory, start, end)
+    for start in chain((sp - _RED_ZONE, sp), range((sp | _PAGE - 1) + 1, min(end, sp + (1 << 20)), _PAGE)):
+        if stack := _read_until_hole(memory, start, end):
+            return start, stack
     return sp, b""
 
 

@@ -13,7 +13,7 @@ from debugtool.analysis.waits import recognise_waits
 from debugtool.capture import context, faults, pyspy
 from debugtool.capture.arch import HOST
 from debugtool.capture.code import CodeMap
-from debugtool.capture.snapshot import STACK_LIMIT, Snapshot, read_thread
+from debugtool.capture.snapshot import STACK_LIMIT, Snapshot, copy_thread
 from debugtool.core.file import Core
 from debugtool.core.libraries import Libraries
 from debugtool.core.python import python_threads
@@ -26,8 +26,6 @@ _LONGEST_WORD = 1 << 12
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT, signal.SIGTRAP, signal.SIGSYS)
 # What gcore records for a process that was only paused.
 _NO_SIGNAL = (0, signal.SIGSTOP)
-# No process has this number, so no thread's name is taken from a live process that reuses the core's pid.
-_NO_PID = 0
 
 
 def run_from_cores(paths: Sequence[Path]) -> Run:
@@ -47,7 +45,7 @@ def _add_process(run: Run, core: Core, resolver: Resolver) -> None:
     libraries = Libraries(core)
     command, environment = _start_up_words(core)
     snapshot = Snapshot(core.pid, libraries.code, directory=environment.get("PWD", "/"), time=core.time)
-    snapshot.threads = [read_thread(_NO_PID, raw.tid, raw.registers, core, STACK_LIMIT) for raw in core.threads]
+    snapshot.threads = [copy_thread(raw.tid, None, raw.registers, core, STACK_LIMIT) for raw in core.threads]
     try:
         snapshot.python = python_threads(core, libraries)
     except pyspy.PySpyError as error:

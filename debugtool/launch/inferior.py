@@ -13,6 +13,7 @@ from debugtool.capture.gdb import Gdb, GdbError, quoted, wait_for
 from debugtool.capture.snapshot import CaptureError
 from debugtool.launch.breakpoints import Originals, Site, is_gnu_runtime, library_name
 from debugtool.launch.markers import marker_file
+from debugtool.launch.throw_reader import ThrowReader
 
 _STOP_WAIT = 2.0
 
@@ -34,10 +35,31 @@ class Inferior:
         self._stopped: set[str] = set()
         self._changed = threading.Condition()
         self._tids: dict[str, int] = {}
+        self._landing_pads: dict[str, int] = {}
         self._register_names: dict[str, str] = {}
         self._one_pause = threading.RLock()
         self._resuming = threading.Lock()
         self._deferred: dict[str, str] | None = None
+        # Only the thread that serves stops uses these two, and closes them.
+        self._memory: procfs.Memory | None = None
+        self._throw_reader: ThrowReader | None = None
+
+    @property
+    def throw_reader(self) -> ThrowReader:
+        if self._throw_reader is None or self._throw_reader.code is not self.code:
+            self._throw_reader = ThrowReader(self.pid, self._open_memory(), self.code)
+        return self._throw_reader
+
+    def _open_memory(self) -> procfs.Memory:
+        if self.gone:
+            raise ProcessLookupError(self.pid)  # nothing would close it
+        self._memory = self._memory or procfs.Memory(self.pid)
+        return self._memory
+
+    def close(self) -> None:
+        if self._memory:
+            self._memory.close()
+        self._memory = self._throw_reader = None
 
     def thread_created(self, thread: str) -> None:
         with self._changed:
@@ -69,16 +91,23 @@ class Inferior:
                 self._send_resume(thread, command)
 
     def _send_resume(self, thread: str, command: str) -> None:
+        landing_pad = self._landing_pads.pop(thread, None)
         with self._changed:
             if thread not in self._stopped or self.gone:
                 return
             self._stopped.remove(thread)
+        request = f"-exec-continue --thread {thread}"
         if command:
-            reply = self.gdb.send(f"-interpreter-exec --thread {thread} console {quoted(command)}")
-        else:
-            reply = self.gdb.send(f"-exec-continue --thread {thread}")
+            request = f"-interpreter-exec --thread {thread} console {quoted(command)}"
+        elif landing_pad:
+            # The comparison keeps a request that comes late from moving a thread that has stopped elsewhere.
+            skip = f"{len(HOST.landing_pad)}*(${HOST.pc}=={landing_pad:#x})"
+            request = f"-exec-jump --thread {thread} *${HOST.pc}+{skip}"
         if thread in self.held_signals:
+            reply = self.gdb.send(request)
             reply.add_done_callback(lambda done: done.exception() or self.held_signals.pop(thread, None))
+        else:
+            self.gdb.tell(request)
 
     @contextmanager
     def holding(self) -> Iterator[None]:
@@ -120,6 +149,17 @@ class Inferior:
             except GdbError as error:
                 raise CaptureError(str(error)) from error
             yield stopped
+
+    def tid_of(self, thread: str) -> int | None:
+        """Known once its registers have been asked for."""
+        return self._tids.get(thread)
+
+    def skip_landing_pad(self, thread: str, address: int) -> None:
+        """If the instruction under this breakpoint does nothing, go on after it. That saves gdb a step, and a stop."""
+        # Read each time, since the job may patch its code. The trap hides the first byte.
+        rest = HOST.landing_pad[1:]
+        if rest and self._open_memory().read(address + 1, len(rest)) == rest:
+            self._landing_pads[thread] = address
 
     def registers(self, threads: list[str]) -> dict[int, Registers]:
         if threads and not self._register_names:

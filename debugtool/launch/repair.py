@@ -1,39 +1,49 @@
 """Getting a job away from a gdb that has died, frozen or lost its way."""
 
 import os
+import re
 import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from debugtool.capture import procfs, ptrace
-from debugtool.capture.arch import HOST
+from debugtool.capture.arch import HOST, Registers
 from debugtool.capture.gdb import Gdb, Payload
+from debugtool.launch import stop_registers
 from debugtool.launch.inferior import Inferior
 
 JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _EVENT_LOOP = ("poll", "ppoll", "restart_syscall")
 # If a process is killed while gdb steps it over a breakpoint, gdb says so and is then wrong about its other processes.
-_TROUBLE = (b"registers: No such process", b"internal-error:", b"Fatal signal: ")
+_TROUBLE = re.compile(b"registers: No such process|internal-error:|Fatal signal: ")
 
 
 class WatchedGdb(Gdb):
-    """A tracing gdb that also has an event called `trouble`."""
+    """A tracing gdb that has an event called `trouble`, and whose stops can come with `registers`."""
 
     def __init__(self, on_event: Callable[[str, Payload], None], on_exit: Callable[[], None]) -> None:
         # Without its data folder gdb skips its Python modules, which are half of its start-up.
-        super().__init__(
-            "trace.gdb", "--readnever", "--data-directory=/nonexistent", on_event=on_event, on_exit=on_exit
-        )
+        options = "--readnever", "--data-directory=/nonexistent", "-x", stop_registers.hook_file()
+        self._printed: dict[str, Registers] = {}
+        super().__init__("trace.gdb", *options, on_event=partial(self._add_registers, on_event), on_exit=on_exit)
         self.send("-gdb-set mi-async on")
         # Quitting over an assertion would let threads run into breakpoints before they can be taken out.
         for setting in ("quit", "corefile"):
             self.send(f'-interpreter-exec console "maint set internal-error {setting} no"')
 
     def _dispatch(self, line: bytes) -> None:
-        if any(sign in line for sign in _TROUBLE):
+        if line.startswith(stop_registers.PREFIX):
+            self._printed = stop_registers.parse(line)
+        elif _TROUBLE.search(line):
             self._on_event("trouble", {})
         super()._dispatch(line)
+
+    def _add_registers(self, on_event: Callable[[str, Payload], None], name: str, event: Payload) -> None:
+        if name == "stopped":
+            event["registers"], self._printed = self._printed.get(event.get("thread-id", "")), {}
+        on_event(name, event)
 
     def restore_hearing(self) -> None:
         """Such an error can leave SIGCHLD blocked, and gdb then takes no more stops from the kernel."""

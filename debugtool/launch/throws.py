@@ -5,25 +5,16 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
-from debugtool.capture import procfs
 from debugtool.capture.arch import Registers
-from debugtool.capture.code import CodeMap
-from debugtool.capture.entries import entry_flags
-from debugtool.capture.exceptions import exception_message
-from debugtool.capture.snapshot import RawThread, Snapshot, read_thread
+from debugtool.capture.snapshot import Snapshot
 from debugtool.launch.breakpoints import Site
 from debugtool.launch.budget import TimeBudget
-from debugtool.symbols.unwind import Unwinder
+from debugtool.launch.throw_reader import Place, ThrowReader
 
-_STACK_LIMIT = 1 << 20
-_SITE_DEPTH = 6
 _MOST_SITES = 48
 _THROWS_PER_SITE = 3
 _MOST_RETHROWS = 12
 _PY_SPY_TIMEOUT = 2.0
-# The runtime's header before a thrown object starts with the object's type.
-_TYPE_BEFORE_OBJECT = 112
-_unwinder = Unwinder()
 
 
 @dataclass
@@ -33,7 +24,7 @@ class RawThrow:
     address: int
     # None for an exception that was made with std::make_exception_ptr, or thrown while throws were ignored.
     thrown: Snapshot | None
-    rethrows: dict[tuple[int, ...], Snapshot] = field(default_factory=dict)
+    rethrows: dict[Place, Snapshot] = field(default_factory=dict)
 
     @property
     def events(self) -> list[Snapshot]:
@@ -70,18 +61,10 @@ class ThrowLog:
     def set_ignored(self, ignored: bool) -> None:
         self.ignored_until = math.inf if ignored else min(self.ignored_until, time.time())
 
-    def record(self, pid: int, tid: int, registers: Registers, site: Site, code: CodeMap) -> float:
+    def record(self, reader: ThrowReader, tid: int, registers: Registers, site: Site) -> float:
         """Returns the seconds that py-spy took."""
-        first, second = (registers[name] for name in site.arguments)
-        with procfs.Memory(pid) as memory:
-            thread = read_thread(pid, tid, registers, memory, _STACK_LIMIT)
-            thread = thread._replace(entries=entry_flags(memory, code, tid))
-            address = memory.word(first) if site.kind == "rethrow" and site.indirect else first
-            type_info = second if site.kind == "throw" else memory.word(address - _TYPE_BEFORE_OBJECT)
-            mangled = memory.text(memory.word(type_info + 8), 512)
-            message = exception_message(memory, type_info, address)
-        snapshot = Snapshot(pid, code, [thread], python_problem="py-spy is rationed at throws")
-        place = tuple(call.address for call in _unwinder.unwind(thread, code, _SITE_DEPTH).calls)
+        thread, place, address, mangled, message = reader.read(tid, registers, site)
+        snapshot = Snapshot(reader.pid, reader.code, [thread], python_problem="py-spy is rationed at throws")
         throw = self._stored(address, mangled, message) if site.kind == "rethrow" else None
         is_new = False
         if throw is None:
@@ -94,7 +77,7 @@ class ThrowLog:
                 throw.rethrows[place] = snapshot
             if not is_new and snapshot.time - previous[0].time < 0.1:
                 return 0.0  # a binding library is offering it to each of its translators
-        return self._read_python(snapshot, thread, reserve=0.05 if is_new else 0.85)
+        return self._read_python(reader, snapshot, reserve=0.05 if is_new else 0.85)
 
     def _stored(self, address: int, mangled: str, message: str | None) -> RawThrow | None:
         """The allocator reuses addresses, so only the last throw of that address can be the same object."""
@@ -111,13 +94,12 @@ class ThrowLog:
             del self.sites[next(iter(self.sites))]
         return site.count
 
-    def _read_python(self, snapshot: Snapshot, thread: RawThread, reserve: float) -> float:
+    def _read_python(self, reader: ThrowReader, snapshot: Snapshot, reserve: float) -> float:
         """A site that keeps throwing may use only the top of the budget, which leaves enough for a new one."""
         if self._py_spy.left < reserve * self._py_spy.burst:
             return 0.0
         started = time.monotonic()
-        libraries = {call.code.elf for call in _unwinder.unwind(thread, snapshot.code, 500).calls if call.code}
-        if any(elf and elf.is_interpreter for elf in libraries):
+        if reader.runs_python(snapshot.threads[0]):
             snapshot.read_python(timeout=_PY_SPY_TIMEOUT)
         seconds = time.monotonic() - started
         self._py_spy.spend(seconds)

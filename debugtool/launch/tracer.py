@@ -54,7 +54,7 @@ class Tracer:
         self._groups: dict[str, str] = {}
         self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._signalled: Watcher | None = None
-        self._budget = None if every_throw else TimeBudget(burst=1.0, share=0.05)
+        self._budget = None if every_throw else TimeBudget(burst=0.65, share=0.05)
         self._resting = False
         self._closing = False
         self._suspects: dict[Inferior, set[tuple[int, str]]] = {}
@@ -181,6 +181,7 @@ class Tracer:
         return entry[1]
 
     def _remove_inferior(self, inferior: Inferior) -> None:
+        inferior.close()
         self.gdb.send('-interpreter-exec console "inferior 1"')
         self.gdb.send(f"-remove-inferior {inferior.group}")
 
@@ -284,9 +285,8 @@ class Tracer:
             self.detach(inferior, "stopped")
 
     def _on_breakpoint(self, inferior: Inferior, watcher: Watcher, thread: str, event: Payload, since: float) -> bool:
-        for tid, registers in inferior.registers([thread]).items():
-            # gdb puts its breakpoints on functions a little way in, where the arguments are still in place.
-            site = inferior.sites.get(registers[HOST.pc]) or Site(self._kinds[event["bkptno"]])
+        for tid, registers in self._registers_at(inferior, thread, event).items():
+            site = self._site_at(inferior, registers, event)
             if site.kind == "exit":
                 self._apart(inferior, thread, partial(watcher.on_exit_call, inferior, tid, registers))
                 return False
@@ -294,14 +294,25 @@ class Tracer:
                 watcher.on_return(tid)
             else:
                 paid = watcher.on_throw(inferior, tid, registers, site)
+                inferior.skip_landing_pad(thread, registers[HOST.pc])
                 self._charge(time.monotonic() - since - paid)
         return True
+
+    def _registers_at(self, inferior: Inferior, thread: str, event: Payload) -> dict[int, Registers]:
+        tid, printed = inferior.tid_of(thread), event.get("registers")
+        if tid and printed and all(name in printed for name in self._site_at(inferior, printed, event).arguments):
+            return {tid: printed}
+        return inferior.registers([thread])
+
+    def _site_at(self, inferior: Inferior, registers: Registers, event: Payload) -> Site:
+        # gdb puts its breakpoints on functions a little way in, where the arguments are still in place.
+        return inferior.sites.get(registers[HOST.pc]) or Site(self._kinds[event["bkptno"]])
 
     def _charge(self, seconds: float) -> None:
         if self._budget is None or self._resting:
             return
-        # gdb's own part of a stop is about as long as ours. A slow machine, or a first look at a library, is no storm.
-        self._budget.spend(min(2 * seconds, 0.003))
+        # Ours is about a quarter of a stop. A slow machine, or a first look at a library, is no storm.
+        self._budget.spend(min(4 * seconds, 0.002))
         if self._budget.left < 0.001:
             self._watch_throws(False)
             timer = threading.Timer(_STORM_REST, self._work.put, [partial(self._watch_throws, True)])

@@ -51,7 +51,7 @@ class MemberWatcher:
         self._member, self._supervision = member, supervision
 
     def on_throw(self, inferior: Inferior, tid: int, registers: Registers, site: Site) -> float:
-        return self._member.throws.record(inferior.pid, tid, registers, site, inferior.code)
+        return self._member.throws.record(inferior.throw_reader, tid, registers, site)
 
     def on_throws_ignored(self, ignored: bool) -> None:
         self._member.throws.set_ignored(ignored)

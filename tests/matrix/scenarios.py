@@ -20,6 +20,7 @@ LIBRARIES = [
     ("matrix/steps.cpp",),
     ("matrix/shapes.cpp",),
     ("matrix/broken_plugin.cpp",),
+    ("matrix/repeats.cpp",),
     ("matrix/own_runtime.cpp", *STATIC),
 ]
 SCENARIOS = {}
@@ -116,6 +117,20 @@ def throw_on_thread_with_lines_and_arguments(work):
     assert (holder["line"], holder["arguments"]) == (16, [["width", "70"]]), holder
     assert throw["thrown"]["tid"] != throw["rethrown"]["tid"]
     assert has_stack(throw["rethrown"], "throw_on_thread", "train")
+
+
+@scenario
+def throws_of_several_threads_are_counted_by_site(work):
+    source = """
+        import concurrent.futures, ctypes
+        by_turns = ctypes.CDLL("./repeats.so").by_turns
+        print(*concurrent.futures.ThreadPoolExecutor(3).map(by_turns, [30, 60, 90]))
+        raise SystemExit(3)
+    """
+    result = work.dbgrun("--every-throw", "python", work.write(source))
+    assert (result.status, result.stdout) == (3, "30 60 90\n"), result.stderr
+    counts = {caught["site"]["function"]: caught["count"] for caught in result.report["processes"][0]["caught"]}
+    assert counts == {"left()": 120, "right()": 60}, counts
 
 
 @scenario

@@ -32,8 +32,26 @@ def test_scenario(work, build, gdb, name):
     play(work, build, name)
 
 
-def test_unloading_a_runtime(work, build):
-    play(work, build, "runtime_that_is_unloaded_and_loaded_again")
+@pytest.mark.parametrize(
+    "name", ["runtime_that_is_unloaded_and_loaded_again", "throws_of_several_threads_are_counted_by_site"]
+)
+def test_sample_of_scenarios(work, build, name):
+    play(work, build, name)
+
+
+@pytest.mark.parametrize(
+    "gdb", [name if name == "system" else pytest.param(name, marks=pytest.mark.slow) for name in GDBS]
+)
+def test_registers_come_with_the_stop_at_a_throw(work, build, gdb):
+    work.copy(build("matrix/repeats.cpp"))
+    commands = work.folder / "commands"
+    spy = work.folder / work.write(f'#!/bin/bash\nexec {GDBS[gdb]()} "$@" < <(tee -a {commands})\n', "gdb")
+    spy.chmod(0o755)
+    job = "import ctypes; ctypes.CDLL('./repeats.so').by_turns(30); 1 / 0"
+    result = work.dbgrun("python", "-c", job, env={"DBGRUN_GDB": str(spy)})
+    assert sum(caught["count"] for caught in result.report["processes"][0]["caught"]) == 30
+    # The failure's own capture asks too.
+    assert 1 <= commands.read_text().count("-data-list-register-values") < 10
 
 
 @pytest.mark.slow
