@@ -47,12 +47,16 @@ def finishes_as_usual(work, supervisor, status=7):
     return result
 
 
+def as_py_spy(work, script):
+    program = work.folder / work.write(f"#!/bin/sh\n{script}\n", "py-spy")
+    program.chmod(0o755)
+    return {"DBGRUN_PY_SPY": str(program)}
+
+
 def frozen_py_spy(work):
     """Each call tells the test its pid, and then never answers."""
     (work.folder / "asked").mkdir()
-    program = work.folder / work.write("#!/bin/sh\n: > asked/$$\nexec sleep 60\n", "py-spy")
-    program.chmod(0o755)
-    return {"DBGRUN_PY_SPY": str(program)}
+    return as_py_spy(work, ": > asked/$$; exec sleep 60")
 
 
 def wait_for_py_spy(work):
@@ -108,19 +112,15 @@ def test_error_inside_dbgrun_costs_a_warning(work, part):
 
 
 def test_py_spy_freezes(work):
-    program = work.folder / work.write("#!/bin/sh\nexec sleep 60\n", "py-spy")
-    program.chmod(0o755)
-    result = work.dbgrun("python", "-c", "import native; native.read_at(8)", env={"DBGRUN_PY_SPY": str(program)})
+    result = work.dbgrun("python", "-c", "import native; native.read_at(8)", env=as_py_spy(work, "exec sleep 60"))
     thread = result.report["processes"][0]["failure"]["thread"]
     assert result.status == -signal.SIGSEGV and has_stack(thread, "sample::read_at")
     assert thread["merge"] == "unmerged" and "py-spy did not answer" in thread["note"]
 
 
 def test_slow_py_spy_leaves_a_crashed_thread_exact(work):
-    program = work.folder / "slow-py-spy"
-    program.write_text(f'#!/bin/sh\nsleep 0.2\nexec {BIN / "py-spy"} "$@"\n')
-    program.chmod(0o755)
-    result = work.dbgrun("python", "-c", "import native; native.read_at(8)", env={"DBGRUN_PY_SPY": str(program)})
+    slow = as_py_spy(work, f'sleep 0.2; exec {BIN / "py-spy"} "$@"')
+    result = work.dbgrun("python", "-c", "import native; native.read_at(8)", env=slow)
     assert [thread["merge"] for thread in result.report["processes"][0]["threads"]] == ["exact"]
 
 

@@ -28,6 +28,19 @@ def test_two_against_two_blames_nobody():
     assert "ranks 0-1 wait in barrier" in verdict.summary and "ranks 2-3 wait in all_reduce" in verdict.summary
 
 
+@pytest.mark.parametrize(
+    ("wait", "words"),
+    [
+        (Wait("collective", "all_reduce"), "different collectives"),
+        (Wait("rendezvous", "Store.wait"), "different calls"),
+    ],
+)
+def test_wait_on_the_store_is_not_called_a_collective(wait, words):
+    other = rank(1, wait.call, 20)
+    other.threads[0].wait = wait
+    assert words in verdict_of(rank(0, "barrier"), other).summary
+
+
 def test_majority_that_is_behind_on_the_same_line_is_blamed():
     verdict = verdict_of(*(rank(number, "all_reduce", 10, in_flight(8 if number == 0 else 7)) for number in range(4)))
     assert verdict.ranks == [1, 2, 3]

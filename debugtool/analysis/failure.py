@@ -192,4 +192,4 @@ def _evidence(first: Process, victims: list[Process]) -> list[str]:
     early = [victim for victim in victims if _failure(victim).time < _failure(first).time]
     if not early:
         return []
-    return [f"the error of {who(early)} came before that of {process_label(first)}, but says only that a peer was gone"]
+    return [f"{who(early)} reported an error sooner than {process_label(first)} did, but only that a peer was gone"]

@@ -87,9 +87,11 @@ def _process(process: Process, family: Family, patience: float, depth: int) -> A
         return _liveliest(found + [sign._replace(state="undecided") for sign in signs if sign.state != "blocked"])
     for thread in _awaited(main, others):
         found.append(_sign_of_work(process, thread))
-        if user_frame(thread.frames) and not _shut_out(main, thread):
+        if _shut_out(main, thread):
+            continue
+        if user_frame(thread.frames):
             found.append(_ends_by_itself(process, thread, patience))
-        elif _has_an_errand(thread, main) and _wakes_soon(thread, patience) and not _shut_out(main, thread):
+        elif _has_an_errand(thread, main) and _wakes_soon(thread, patience):
             found.append(Assessment("undecided", f"a timer of {process_label(process)} runs out soon"))
     helpers = family.helpers(process) if depth < 8 else []
     found += [_process(helper, family, patience, depth + 1) for helper in helpers]
