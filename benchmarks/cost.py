@@ -81,8 +81,10 @@ def own_memory(supervisor):
 
 def bench_training():
     job = torchrun(2, "ddp.py")
-    plain, traced = medians(3, job, ["dbgrun", *job])
+    rounds = [(timed(job), timed(["dbgrun", *job])) for _ in range(7)]
+    plain, traced = (statistics.median(column) for column in zip(*rounds, strict=True))
     show("two-rank DDP with DataLoader workers: dbgrun", traced, plain)
+    print("each round:", ", ".join(f"{under:.1f} s against {alone:.1f} s" for alone, under in rounds), flush=True)
     supervisor = psutil.Popen(["dbgrun", *job], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     sizes = []
     while supervisor.poll() is None:
