@@ -33,10 +33,13 @@ def timed(command):
     return time.perf_counter() - started
 
 
-def medians(rounds, *commands):
+def by_turns(count, *commands):
     """The commands take turns, so that a slow spell of the machine hits all of them."""
-    times = [[timed(command) for command in commands] for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*times, strict=True)]
+    return [[timed(command) for command in commands] for _ in range(count)]
+
+
+def medians(rounds):
+    return [statistics.median(column) for column in zip(*rounds, strict=True)]
 
 
 def show(work, seconds, baseline, baseline_name="plain"):
@@ -63,7 +66,7 @@ def torchrun(ranks, job):
 def bench_import():
     job = ["python", "-c", "import torch"]
     timed(job)
-    plain, traced, untraced = medians(9, job, ["dbgrun", *job], ["dbgrun", "--no-trace", *job])
+    plain, traced, untraced = medians(by_turns(9, job, ["dbgrun", *job], ["dbgrun", "--no-trace", *job]))
     show("import torch: dbgrun", traced, plain)
     show("import torch: dbgrun --no-trace", untraced, plain)
     show("import torch: stock gdb", timed([*STOCK_GDB, *job]), plain)
@@ -81,8 +84,8 @@ def own_memory(supervisor):
 
 def bench_training():
     job = torchrun(2, "ddp.py")
-    rounds = [(timed(job), timed(["dbgrun", *job])) for _ in range(7)]
-    plain, traced = (statistics.median(column) for column in zip(*rounds, strict=True))
+    rounds = by_turns(7, job, ["dbgrun", *job])
+    plain, traced = medians(rounds)
     show("two-rank DDP with DataLoader workers: dbgrun", traced, plain)
     print("each round:", ", ".join(f"{under:.1f} s against {alone:.1f} s" for alone, under in rounds), flush=True)
     supervisor = psutil.Popen(["dbgrun", *job], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -108,13 +111,13 @@ def bench_throws():
                 f"{work}: {name} {statistics.median(times):.2f} ms ({min(times):.2f} to {max(times):.2f})", flush=True
             )
     job = ["python", JOBS / "throws.py", "200000"]
-    plain, traced = medians(7, job, ["dbgrun", *job])
+    plain, traced = medians(by_turns(7, job, ["dbgrun", *job]))
     show("200,000 caught throws: dbgrun", traced, plain)
 
 
 def bench_processes():
     job = ["python", "-c", "import os\nfor _ in range(1000): os.waitpid(os.fork() or os._exit(0), 0)"]
-    plain, traced = medians(1, job, ["dbgrun", *job])
+    plain, traced = medians(by_turns(1, job, ["dbgrun", *job]))
     show("1,000 forks: dbgrun", traced, plain)
 
 
@@ -167,7 +170,7 @@ def bench_attach(count):
         attach = ["dbgrun", "attach", "--samples", "1", str(launcher)]
         first = timed(attach)
         rounds = [(timed(attach), loop("pystack", "remote", "--native-all")) for _ in range(3)]
-        again, pystack = (statistics.median(column) for column in zip(*rounds, strict=True))
+        again, pystack = medians(rounds)
         show(f"attach to {count} hung ranks: dbgrun, first time", first, pystack, "pystack")
         show(f"attach to {count} hung ranks: dbgrun, again", again, pystack, "pystack")
         if count <= 8:

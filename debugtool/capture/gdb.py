@@ -49,6 +49,13 @@ def quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
+def file_in_memory(name: str, content: bytes) -> str:
+    """A path that gdb can open for as long as this process lives."""
+    descriptor = os.memfd_create(name)
+    os.write(descriptor, content)
+    return f"/proc/{os.getpid()}/fd/{descriptor}"
+
+
 class Gdb:
     """`on_event` runs on the thread that reads gdb's output, so it must not wait for a reply."""
 

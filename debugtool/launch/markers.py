@@ -4,11 +4,11 @@
 A symbol file belongs to one process.
 """
 
-import os
 import struct
 from functools import cache
 
 from debugtool.capture.arch import HOST
+from debugtool.capture.gdb import file_in_memory
 
 _SECTION_NAMES = b"\0.text\0.symtab\0.strtab\0"
 
@@ -27,6 +27,4 @@ def marker_file(symbol: str) -> str:
         section(7, 2, 0, 0, body, len(symbols), 3, 1, 8, 24),
         section(15, 3, 0, 0, body + len(symbols), len(strings), 0, 0, 1, 0),
     ]
-    descriptor = os.memfd_create(symbol)
-    os.write(descriptor, b"".join([header, *sections, symbols, strings]))
-    return f"/proc/{os.getpid()}/fd/{descriptor}"
+    return file_in_memory(symbol, b"".join([header, *sections, symbols, strings]))

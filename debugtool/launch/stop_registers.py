@@ -1,10 +1,10 @@
 """gdb prints a thread's registers as it stops. Asking for them afterwards takes a round trip at every throw."""
 
-import os
 import re
 from functools import cache
 
 from debugtool.capture.arch import HOST, Registers
+from debugtool.capture.gdb import file_in_memory
 
 # Those that unwinding needs at the start of a function, and its arguments.
 _NAMES = tuple(sorted({HOST.pc, HOST.sp, HOST.thread_pointer, *HOST.arguments, *HOST.preserved}))
@@ -16,9 +16,8 @@ _WHOLE_LINE = re.compile(PREFIX + rb'(\d+)((?: [0-9a-f]+){%d})\\n"\n' % len(_NAM
 def hook_file() -> str:
     """The path of a gdb script. It is not part of trace.gdb, since the registers depend on the processor."""
     layout, values = " %lx" * len(_NAMES), "".join(f",${name}" for name in _NAMES)
-    descriptor = os.memfd_create("hook.gdb")
-    os.write(descriptor, f'define hook-stop\nprintf "dbgrun-stop %d{layout}\\n",$_gthread{values}\nend\n'.encode())
-    return f"/proc/{os.getpid()}/fd/{descriptor}"
+    script = f'define hook-stop\nprintf "dbgrun-stop %d{layout}\\n",$_gthread{values}\nend\n'
+    return file_in_memory("hook.gdb", script.encode())
 
 
 def parse(line: bytes) -> dict[str, Registers]:
