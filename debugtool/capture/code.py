@@ -5,16 +5,19 @@ import weakref
 from bisect import bisect_right
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from debugtool.capture import procfs
 from debugtool.symbols.elf import ElfFile
 
 _DELETED = " (deleted)"
 _open_files: "weakref.WeakValueDictionary[object, ElfFile]" = weakref.WeakValueDictionary()
+# By their lines in `maps`. A process waits while its map is read, at each load, and a fork has its parent's lines.
+_known_regions: "weakref.WeakValueDictionary[str, Code]" = weakref.WeakValueDictionary()
 
 
-class Code(NamedTuple):
+@dataclass(frozen=True)
+class Code:
     start: int
     end: int
     path: str
@@ -34,13 +37,18 @@ class CodeMap:
 
 
 def read_code_map(pid: int) -> CodeMap:
-    regions = []
-    for mapping in procfs.mappings(pid, code_only=True):
-        path = procfs.printable(mapping.path.removesuffix(_DELETED))
-        elf = _open(pid, mapping, path)
-        bias = elf.bias(mapping.start, mapping.offset) if elf else None
-        regions.append(Code(mapping.start, mapping.end, path, None if bias is None else elf, bias or 0))
-    return CodeMap(regions)
+    return CodeMap(_known_regions.get(line) or _read_region(pid, line) for line in procfs.code_lines(pid))
+
+
+def _read_region(pid: int, line: str) -> Code:
+    mapping = procfs.parse_mapping(line)
+    path = procfs.printable(mapping.path.removesuffix(_DELETED))
+    elf = _open(pid, mapping, path)
+    bias = elf.bias(mapping.start, mapping.offset) if elf else None
+    if bias is None:
+        return Code(mapping.start, mapping.end, path, None, 0)
+    region = _known_regions[line] = Code(mapping.start, mapping.end, path, elf, bias)
+    return region
 
 
 def _open(pid: int, mapping: procfs.Mapping, path: str) -> ElfFile | None:

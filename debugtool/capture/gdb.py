@@ -25,6 +25,8 @@ _BARE_RESULT = re.compile(r"(\d+)\^(done|running)")
 _REGISTER_VALUES = re.compile(r"(\d+)\^done,register-values=")
 _REGISTER = re.compile(r'number="(\d+)",value="(0x[0-9a-f]+)"')
 _STOP_FIELD = re.compile(r',(reason|bkptno|thread-id)="([\w-]+)"')
+_PLAIN_FIELD = re.compile(r',([\w-]+)="([\w-]*)"')
+_PLAIN_NOTICE = re.compile(rf"[=*]([\w-]+)(?:{_PLAIN_FIELD.pattern})+")
 
 Payload = dict[str, Any]
 
@@ -167,6 +169,8 @@ def _parse(line: str) -> Payload:
         return {"type": "result", "token": int(match[1]), "message": "done", "payload": {"register-values": values}}
     if line.startswith("*stopped") and ('reason="breakpoint-hit"' in line[:60] or 'reason="solib-event"' in line[:60]):
         return {"type": "notify", "message": "stopped", "payload": dict(_STOP_FIELD.findall(line))}
+    if match := _PLAIN_NOTICE.fullmatch(line):
+        return {"type": "notify", "message": match[1], "payload": dict(_PLAIN_FIELD.findall(line))}
     from pygdbmi.gdbmiparser import parse_response
 
     return parse_response(line)

@@ -50,7 +50,7 @@ def current_environment(pid: int, address: int) -> dict[str, str]:
     """Unlike /proc/PID/environ, this has what the process set after it started."""
     with procfs.Memory(pid) as memory:
         pointers = (*memory.words(memory.word(address), _MOST_VARIABLES), 0)
-        pairs = [memory.text(pointer, 512).partition("=") for pointer in pointers[: pointers.index(0)]]
+        pairs = [text.partition("=") for text in memory.texts(pointers[: pointers.index(0)], 512)]
     return {name: value for name, _, value in pairs}
 
 

@@ -2,13 +2,15 @@
 
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _TICKS = os.sysconf("SC_CLK_TCK")
 _FORKED_WITHOUT_EXEC = 0x40
+_READ_SIZE = 1 << 16
 
 
 class Stat(NamedTuple):
@@ -33,8 +35,12 @@ class Mapping(NamedTuple):
 
 
 def read(pid: int, name: str) -> str:
-    with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
-        return os.fsdecode(file.readall())
+    # Thousands of these are read in a run, and `open` takes twice as long.
+    descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+    try:
+        return os.fsdecode(b"".join(iter(partial(os.read, descriptor, _READ_SIZE), b"")))
+    finally:
+        os.close(descriptor)
 
 
 def printable(text: str) -> str:
@@ -126,17 +132,26 @@ def ancestors(pid: int) -> Iterator[int]:
             yield pid
 
 
-def mappings(pid: int, *, code_only: bool = False) -> list[Mapping]:
-    found = []
-    for line in read(pid, "maps").split("\n")[:-1]:
-        if code_only and " r-x" not in line and " rwx" not in line:
-            continue
-        span, permissions, offset, device, inode, *path = line.split(None, 5)
-        start, end = span.split("-")
-        found.append(
-            Mapping(int(start, 16), int(end, 16), permissions, int(offset, 16), (device, inode), "".join(path))
-        )
-    return found
+def last_pid() -> int | None:
+    """The id that the newest process or thread got, if the kernel tells. Never raises."""
+    with suppress(OSError, ValueError), open("/proc/sys/kernel/ns_last_pid", "rb", buffering=0) as file:
+        return int(file.read(32))
+    return None
+
+
+def mappings(pid: int) -> list[Mapping]:
+    return [parse_mapping(line) for line in read(pid, "maps").split("\n")[:-1]]
+
+
+def code_lines(pid: int) -> list[str]:
+    """The lines of `maps` for executable memory."""
+    return [line for line in read(pid, "maps").split("\n")[:-1] if " r-x" in line or " rwx" in line]
+
+
+def parse_mapping(line: str) -> Mapping:
+    span, permissions, offset, device, inode, *path = line.split(None, 5)
+    start, end = span.split("-")
+    return Mapping(int(start, 16), int(end, 16), permissions, int(offset, 16), (device, inode), "".join(path))
 
 
 class Memory:
@@ -170,4 +185,16 @@ class Memory:
         return struct.unpack(f"<{count}Q", self.read(address, 8 * count).ljust(8 * count, b"\0"))
 
     def text(self, address: int, limit: int = 4096) -> str:
-        return self.read(address, limit).partition(b"\0")[0].decode(errors="backslashreplace")
+        return _text(self.read(address, limit))
+
+    def texts(self, addresses: Iterable[int], limit: int) -> Iterator[str]:
+        """For strings that mostly lie side by side, so that one read serves many."""
+        start, block = 0, b""
+        for address in addresses:
+            if not start <= address <= start + len(block) - limit:
+                start, block = address, self.read(address, _PAGE + limit)
+            yield _text(block[address - start : address - start + limit])
+
+
+def _text(data: bytes) -> str:
+    return data.partition(b"\0")[0].decode(errors="backslashreplace")

@@ -1,5 +1,7 @@
 """The `dbgrun` command. A first word that is no subcommand starts the user's own command."""
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -61,6 +63,8 @@ def dbgrun() -> None:
 
 
 def main() -> None:
+    # Whoever waits for the job would also wait some 40 ms for Python's last collections.
+    atexit.register(gc.freeze)
     if "_DBGRUN_COMPLETE" in os.environ:
         from debugtool.cli.completion import teach_click
 

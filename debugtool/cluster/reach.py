@@ -61,10 +61,10 @@ class ReachWatch(Addition):
         self._checked: set[int] = set()
 
     def start(self, supervisor: "Supervisor") -> None:
-        self._job, self._roster = supervisor.job, supervisor.roster
+        self._supervisor = supervisor
 
     def tick(self) -> None:
-        pids = [] if self._problem else [pid for pid in self._job.processes() if not self._roster.get(pid)]
+        pids = [] if self._problem else self._supervisor.non_members
         self._checked.intersection_update(pids)
         for pid in pids:
             with suppress(OSError):

@@ -1,6 +1,5 @@
 """Where gdb's breakpoints go in one process, and how to take them out without gdb."""
 
-import os
 import re
 from contextlib import suppress
 from typing import Literal, NamedTuple
@@ -28,7 +27,7 @@ class Site(NamedTuple):
 
 
 def library_name(region: Code) -> str:
-    return os.path.basename(region.path)
+    return region.path.rpartition("/")[2]
 
 
 def is_sanitized(code: CodeMap) -> bool:

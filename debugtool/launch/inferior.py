@@ -35,6 +35,7 @@ class Inferior:
         self._stopped: set[str] = set()
         self._changed = threading.Condition()
         self._tids: dict[str, int] = {}
+        self._has_had_threads = False
         self._landing_pads: dict[str, int] = {}
         self._register_names: dict[str, str] = {}
         self._one_pause = threading.RLock()
@@ -63,6 +64,8 @@ class Inferior:
 
     def thread_created(self, thread: str) -> None:
         with self._changed:
+            if not self._has_had_threads:
+                self._tids[thread], self._has_had_threads = self.pid, True  # gdb attaches to the main thread first
             self._threads.add(thread)
 
     def thread_stopped(self, thread: str) -> None:
@@ -151,7 +154,7 @@ class Inferior:
             yield stopped
 
     def tid_of(self, thread: str) -> int | None:
-        """Known once its registers have been asked for."""
+        """Known for the main thread, and for another once its registers have been asked for."""
         return self._tids.get(thread)
 
     def skip_landing_pad(self, thread: str, address: int) -> None:

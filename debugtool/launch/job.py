@@ -9,6 +9,7 @@ import signal
 import subprocess
 import threading
 import time
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
@@ -61,6 +62,8 @@ class Job:
         # dbgrun keeps every library of the job open.
         resource.setrlimit(resource.RLIMIT_NOFILE, (_FILE_LIMIT[1], _FILE_LIMIT[1]))
         self.pid = self._process.pid
+        self._seen: list[int] = []
+        self._last_pids: deque[int | None] = deque(maxlen=3)
 
     @property
     def status(self) -> int | None:
@@ -82,6 +85,14 @@ class Job:
         """Everything that the command started and that is still there, parents first."""
         tops = [pid for pid in procfs.children(os.getpid(), self._thread) if pid not in self.bystanders]
         return procfs.with_descendants(tops)
+
+    def poll_processes(self) -> list[int]:
+        """Like `processes`, for one thread that asks again and again. Some of them may have ended."""
+        self._last_pids.append(newest := procfs.last_pid())
+        # Two walks follow each new id: a process gets its id before it is listed, and a list can skip a child.
+        if newest is None or self._last_pids.count(newest) < 3:
+            self._seen = self.processes()
+        return self._seen
 
     def send(self, number: int, pids: list[int]) -> None:
         for pid in pids:

@@ -36,7 +36,7 @@ class WatchedGdb(Gdb):
     def _dispatch(self, line: bytes) -> None:
         if line.startswith(stop_registers.PREFIX):
             self._printed = stop_registers.parse(line)
-        elif _TROUBLE.search(line):
+        elif not line.startswith(b"=") and _TROUBLE.search(line):
             self._on_event("trouble", {})
         super()._dispatch(line)
 

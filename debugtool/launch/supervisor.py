@@ -51,6 +51,8 @@ class Supervisor:
         self.failure_listeners: list[Callable[[Member], None]] = []
         # When dbgrun itself was last asked to end.
         self.signalled_at = 0.0
+        # The job's other processes, as of the last look for unannounced ones.
+        self.non_members: list[int] = []
         self._terminating = threading.Lock()
         self._unannounced: set[int] = set()
 
@@ -153,6 +155,8 @@ class Supervisor:
 
     def check_members(self) -> None:
         for member in self.roster.live:
+            if member.is_traced and member.ends_under_gdb and not member.awaits_tracer:
+                continue  # its gdb tells what becomes of it
             if not member.is_running:
                 if not member.ends_under_gdb:
                     self.watcher(member).on_ended(member.final_status())
@@ -163,7 +167,8 @@ class Supervisor:
                 self.trace(member)
 
     def find_unannounced(self) -> None:
-        strangers = {pid for pid in self.job.processes() if self.roster.get(pid) is None and is_python(pid)}
+        self.non_members = [pid for pid in self.job.poll_processes() if self.roster.get(pid) is None]
+        strangers = set(filter(is_python, self.non_members))
         for pid in strangers:
             with suppress(OSError):
                 if self._will_not_announce(pid):
