@@ -5,6 +5,7 @@
 Needs the `benchmark` extra, gdb, g++, and an otherwise idle machine.
 """
 
+import itertools
 import os
 import random
 import socket
@@ -34,12 +35,22 @@ def timed(command):
 
 
 def by_turns(count, *commands):
-    """The commands take turns, so that a slow spell of the machine hits all of them."""
-    return [[timed(command) for command in commands] for _ in range(count)]
+    """The commands take turns, forwards and backwards, so that a slow spell of the machine hits all of them."""
+    steps = itertools.islice(itertools.cycle((1, -1)), count)
+    return [[timed(command) for command in commands[::step]][::step] for step in steps]
 
 
 def medians(rounds):
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
+
+
+def mean_ratio(rounds):
+    """The geometric mean of the second time over the first, and the bounds of its bootstrapped 95% interval."""
+    ratios = [second / first for first, second in rounds]
+    draw = random.Random(0).choices
+    means = [statistics.geometric_mean(draw(ratios, k=len(ratios))) for _ in range(10_000)]
+    low, *_, high = statistics.quantiles(means, n=40)
+    return statistics.geometric_mean(ratios), low, high
 
 
 def show(work, seconds, baseline, baseline_name="plain"):
@@ -84,10 +95,12 @@ def own_memory(supervisor):
 
 def bench_training():
     job = torchrun(2, "ddp.py")
-    rounds = by_turns(7, job, ["dbgrun", *job])
+    timed(["dbgrun", *job])
+    rounds = by_turns(24, job, ["dbgrun", *job])
     plain, traced = medians(rounds)
     show("two-rank DDP with DataLoader workers: dbgrun", traced, plain)
-    print("each round:", ", ".join(f"{under:.1f} s against {alone:.1f} s" for alone, under in rounds), flush=True)
+    print("each round:", ", ".join(f"{under:.1f} s against {alone:.1f} s" for alone, under in rounds))
+    print("mean ratio of a round: {:.3f}, with 95% confidence {:.3f} to {:.3f}".format(*mean_ratio(rounds)), flush=True)
     supervisor = psutil.Popen(["dbgrun", *job], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     sizes = []
     while supervisor.poll() is None:
