@@ -1,8 +1,8 @@
 """What dbgrun costs a job, and how fast attach is, beside its peers in one run.
 
-    python benchmarks/cost.py [import] [training] [throws] [attach8] [attach32] [processes] [race]
+    python benchmarks/cost.py [import] [training] [throws] [attach8] [attach32] [processes] [race] [sliced]
 
-Needs the `benchmark` extra, gdb, g++, and an otherwise idle machine.
+Needs the `benchmark` extra, gdb, g++, and an otherwise idle machine. `sliced` also needs root.
 """
 
 import itertools
@@ -19,6 +19,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+from slices import timed_in_slices
 
 from debugtool.capture import ptrace
 from debugtool.capture.snapshot import take_snapshot
@@ -44,13 +45,16 @@ def medians(rounds):
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
 
 
-def mean_ratio(rounds):
-    """The geometric mean of the second time over the first, and the bounds of its bootstrapped 95% interval."""
+def show_rounds(rounds):
+    """With the geometric mean of the second time over the first, and its bootstrapped 95% interval."""
+    print("each round:", ", ".join(f"{second:.2f} s against {first:.2f} s" for first, second in rounds))
     ratios = [second / first for first, second in rounds]
     draw = random.Random(0).choices
     means = [statistics.geometric_mean(draw(ratios, k=len(ratios))) for _ in range(10_000)]
     low, *_, high = statistics.quantiles(means, n=40)
-    return statistics.geometric_mean(ratios), low, high
+    print(
+        f"mean ratio {statistics.geometric_mean(ratios):.3f}, with 95% confidence {low:.3f} to {high:.3f}", flush=True
+    )
 
 
 def show(work, seconds, baseline, baseline_name="plain"):
@@ -99,14 +103,25 @@ def bench_training():
     rounds = by_turns(24, job, ["dbgrun", *job])
     plain, traced = medians(rounds)
     show("two-rank DDP with DataLoader workers: dbgrun", traced, plain)
-    print("each round:", ", ".join(f"{under:.1f} s against {alone:.1f} s" for alone, under in rounds))
-    print("mean ratio of a round: {:.3f}, with 95% confidence {:.3f} to {:.3f}".format(*mean_ratio(rounds)), flush=True)
+    show_rounds(rounds)
     supervisor = psutil.Popen(["dbgrun", *job], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     sizes = []
     while supervisor.poll() is None:
         sizes.append(own_memory(supervisor) / 2 / MB)
         time.sleep(1)
     print(f"memory added for each rank: {sizes[len(sizes) // 2]:.0f} MB at half time, {max(sizes):.0f} MB at most")
+
+
+def bench_sliced():
+    """The training again, with less noise. Plain against plain shows how much is left."""
+    for name, prefix, count in (("plain", [], 4), ("dbgrun", ["dbgrun"], 10)):
+        rounds = []
+        for step in (1, -1) * (count // 2):
+            jobs = torchrun(2, "ddp.py"), [*prefix, *torchrun(2, "ddp.py")]
+            rounds.append(timed_in_slices(*jobs[::step])[::step])
+        plain, other = medians(rounds)
+        show(f"two-rank DDP with DataLoader workers, in slices: {name}", other, plain)
+        show_rounds(rounds)
 
 
 def bench_throws():
@@ -205,6 +220,7 @@ BENCHMARKS = {
     "race": bench_race,
     "attach8": lambda: bench_attach(8),
     "attach32": lambda: bench_attach(32),
+    "sliced": bench_sliced,
 }
 
 if __name__ == "__main__":
