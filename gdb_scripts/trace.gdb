@@ -1,5 +1,5 @@
 # Watches a running Python process for C++ throws and fatal signals, without loading its symbols.
-# dbgrun loads this file into the gdb on each rank. By hand:
+# dbgrun loads this file into the gdb on each rank, and then markers.gdb. By hand:
 #
 #   gdb -ix trace.gdb -p PID
 #   (gdb) dbgrun-watch-loads
@@ -38,16 +38,6 @@ set $dbgrun_throw = $bpnum
 # `catch rethrow` does not see std::rethrow_exception, which is how futures hand errors to their waiter.
 break _ZSt17rethrow_exceptionNSt15__exception_ptr13exception_ptrE
 set $dbgrun_rethrow = $bpnum
-
-# dbgrun gives these names to addresses: in other C++ runtimes, in _exit, and where a spinning call would return.
-break dbgrun_throw
-set $dbgrun_other_throw = $bpnum
-break dbgrun_rethrow
-set $dbgrun_other_rethrow = $bpnum
-break dbgrun_exit
-set $dbgrun_exit = $bpnum
-break dbgrun_return
-set $dbgrun_return = $bpnum
 
 define dbgrun-watch-loads
   catch load

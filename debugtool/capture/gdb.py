@@ -167,7 +167,7 @@ def _parse(line: str) -> Payload:
     if match := _REGISTER_VALUES.match(line):
         values = [{"number": number, "value": value} for number, value in _REGISTER.findall(line)]
         return {"type": "result", "token": int(match[1]), "message": "done", "payload": {"register-values": values}}
-    if line.startswith("*stopped") and ('reason="breakpoint-hit"' in line[:60] or 'reason="solib-event"' in line[:60]):
+    if line.startswith("*stopped") and 'reason="breakpoint-hit"' in line[:60]:
         return {"type": "notify", "message": "stopped", "payload": dict(_STOP_FIELD.findall(line))}
     if match := _PLAIN_NOTICE.fullmatch(line):
         return {"type": "notify", "message": match[1], "payload": dict(_PLAIN_FIELD.findall(line))}

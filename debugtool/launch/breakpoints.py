@@ -10,11 +10,13 @@ from debugtool.capture.code import Code, CodeMap
 from debugtool.symbols import runtime
 from debugtool.symbols.elf import ElfFile
 
-SiteKind = Literal["throw", "rethrow", "exit", "return"]
+SiteKind = Literal["throw", "rethrow", "load", "exit", "return"]
 _RETHROWS = (runtime.RETHROW, "__cxa_rethrow_primary_exception")
 _SANITIZERS = ("libasan", "liblsan", "libtsan", "libhwasan", "libclang_rt.")
 # gdb moves a breakpoint past what it takes for a function's first instructions.
 _PROLOGUE = 256
+# Where `struct r_debug` says that libraries are being added or removed.
+_R_STATE = 24
 _file_code: dict[tuple[ElfFile, int], bytes] = {}
 
 
@@ -38,6 +40,16 @@ def is_gnu_runtime(region: Code) -> bool:
     return library_name(region).startswith("libstdc++")
 
 
+def is_loader(region: Code) -> bool:
+    return library_name(region).startswith("ld-")
+
+
+def loader_is_busy(loader: Code, memory: procfs.Memory) -> bool:
+    """The loader stops before and after each change. Where it does not tell which, both are worth a look."""
+    offset = loader.elf.address_of("_r_debug") if loader.elf else None
+    return offset is not None and any(memory.read(loader.bias + offset + _R_STATE, 4))
+
+
 def sites_in(region: Code) -> dict[int, Site]:
     """The places to stop at in one library. A library with a C++ runtime linked in has a `__cxa_throw` of its own."""
     elf = region.elf
@@ -45,10 +57,13 @@ def sites_in(region: Code) -> dict[int, Site]:
         return {}
     if library_name(region).startswith(("libc.so", "libc-")):
         return {region.bias + offset: Site("exit") for offset in [elf.address_of("_exit")] if offset}
+    if is_loader(region):
+        return {region.bias + offset: Site("load") for offset in [elf.address_of("_dl_debug_state")] if offset}
     if not runtime.may_hold_runtime(elf):
         return {}
     sites = {}
-    probe = elf.probe("libstdcxx", "throw")
+    # The function's first instruction can often be skipped, whereas gdb must step over a probe.
+    probe = None if is_gnu_runtime(region) else elf.probe("libstdcxx", "throw")
     if probe and len(registers := re.findall(r"@%?(\w+)(?= |$)", probe[1])) == 2:
         sites[probe[0]] = Site("throw", tuple(registers))
     elif offset := _defined(elf, runtime.THROW):
@@ -70,7 +85,7 @@ class Originals:
         self._spans: dict[int, bytes] = {}
 
     def keep_library(self, region: Code) -> None:
-        """For the loader and the C++ runtime, where gdb picks the addresses itself."""
+        """For the loader, where gdb would put a breakpoint of its own if it found a way to."""
         if region.elf:
             key = region.elf, region.start - region.bias
             if key not in _file_code:

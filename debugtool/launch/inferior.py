@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 
 from debugtool.capture import procfs
 from debugtool.capture.arch import HOST, Registers
-from debugtool.capture.code import CodeMap
+from debugtool.capture.code import CodeMap, read_code_map
 from debugtool.capture.gdb import Gdb, GdbError, quoted, wait_for
 from debugtool.capture.snapshot import CaptureError
-from debugtool.launch.breakpoints import Originals, Site, is_gnu_runtime, library_name
+from debugtool.launch.breakpoints import Originals, Site, is_gnu_runtime, is_loader, loader_is_busy, sites_in
 from debugtool.launch.markers import marker_file
 from debugtool.launch.throw_reader import ThrowReader
 
@@ -26,7 +26,7 @@ class Inferior:
         self.originals = Originals()
         self.sites: dict[int, Site] = {}
         self._marked: set[int] = set()
-        self.examined: set[tuple[int, str]] = set()
+        self._examined: set[tuple[int, str]] = set()
         # Signals that gdb has taken from a thread and not yet handed back.
         self.held_signals: dict[str, int] = {}
         self.leaving = False
@@ -223,7 +223,7 @@ class Inferior:
 
     def _may_hold_trap(self, address: int) -> bool:
         region = self.code.at(address)
-        is_watched = region is not None and (is_gnu_runtime(region) or library_name(region).startswith("ld-"))
+        is_watched = region is not None and (is_gnu_runtime(region) or is_loader(region))
         return is_watched or any(0 <= address - marked < 16 for marked in self._marked.copy())
 
     def drop_signals(self) -> None:
@@ -231,29 +231,51 @@ class Inferior:
             self.gdb.console("queue-signal 0", f"--thread {thread}")
         self.held_signals.clear()
 
-    def insert(self, address: int, site: Site, thread: str | None = None) -> None:
-        region = self.code.at(address)
-        if region and address not in self._marked:
-            self.originals.keep_address(region, address)
-            self.sites[address] = site
-            self._marked.add(address)
-            self.console(f"add-symbol-file {marker_file(f'dbgrun_{site.kind}')} {address:#x}", thread)
+    def follow_loader(self, thread: str, address: int) -> None:
+        """For a thread that has stopped in the loader. No code of a new library has run yet."""
+        loader = self.code.at(address)
+        if not (loader and loader_is_busy(loader, self._open_memory())):
+            self.code = read_code_map(self.pid)
+            self._forget_unloaded()
+            self.mark_new_libraries(thread)
+        self.skip_landing_pad(thread, address)
+
+    def mark_new_libraries(self, thread: str | None = None) -> None:
+        sites: dict[int, Site] = {}
+        for region in self.code.regions:
+            if (region.start, region.path) not in self._examined:
+                self._examined.add((region.start, region.path))
+                sites |= sites_in(region)
+        self.insert(sites, thread)
+
+    def insert(self, sites: dict[int, Site], thread: str | None = None) -> None:
+        commands = []
+        for address, site in sites.items():
+            region = self.code.at(address)
+            if region and address not in self._marked:
+                self.originals.keep_address(region, address)
+                self.sites[address] = site
+                self._marked.add(address)
+                commands.append(f"add-symbol-file {marker_file(f'dbgrun_{site.kind}')} {address:#x}")
+        self._console(commands, thread)
 
     def remove(self, address: int) -> None:
         if address in self._marked:
             self._marked.discard(address)
             with suppress(GdbError):
-                self.console(f"remove-symbol-file -a {address:#x}")
+                self._console([f"remove-symbol-file -a {address:#x}"])
 
-    def forget_unloaded(self) -> None:
+    def _forget_unloaded(self) -> None:
         """gdb would go on writing a trap at such an address, into whatever is loaded there next."""
         for address in [address for address in self.sites if not self.code.at(address)]:
             self.remove(address)
             del self.sites[address]
-        self.examined &= {(region.start, region.path) for region in self.code.regions}
+        self._examined &= {(region.start, region.path) for region in self.code.regions}
         self.originals.keep_only(self.code)
 
-    def console(self, command: str, thread: str | None = None) -> None:
+    def _console(self, commands: list[str], thread: str | None = None) -> None:
         """Old gdbs read memory only through a thread that is stopped."""
         thread = thread or next(iter(self._stopped.copy()), None)
-        self.gdb.console(command, f"--thread {thread}" if thread else f"--thread-group {self.group}")
+        context = f"--thread {thread}" if thread else f"--thread-group {self.group}"
+        for reply in [self.gdb.send(f"-interpreter-exec {context} console {quoted(line)}") for line in commands]:
+            wait_for(reply)

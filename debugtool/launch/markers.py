@@ -1,4 +1,4 @@
-"""Tiny symbol files, each of which gives one address a name that trace.gdb has a breakpoint on.
+"""Tiny symbol files, each of which gives one address a name that markers.gdb has a breakpoint on.
 
 `break *ADDRESS` will not do: gdb 13 sets it in every process that it traces, where that address is other code.
 A symbol file belongs to one process.

@@ -10,7 +10,7 @@ from functools import partial
 
 from debugtool.capture import procfs, ptrace
 from debugtool.capture.arch import HOST, Registers
-from debugtool.capture.gdb import Gdb, Payload
+from debugtool.capture.gdb import SCRIPTS, Gdb, Payload
 from debugtool.launch import stop_registers
 from debugtool.launch.inferior import Inferior
 
@@ -25,7 +25,8 @@ class WatchedGdb(Gdb):
 
     def __init__(self, on_event: Callable[[str, Payload], None], on_exit: Callable[[], None]) -> None:
         # Without its data folder gdb skips its Python modules, which are half of its start-up.
-        options = "--readnever", "--data-directory=/nonexistent", "-x", stop_registers.hook_file()
+        options = ["--readnever", "--data-directory=/nonexistent"]
+        options += ["-x", str(SCRIPTS / "markers.gdb"), "-x", stop_registers.hook_file()]
         self._printed: dict[str, Registers] = {}
         super().__init__("trace.gdb", *options, on_event=partial(self._add_registers, on_event), on_exit=on_exit)
         self.send("-gdb-set mi-async on")

@@ -7,14 +7,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Protocol
+from typing import Protocol, get_args
 
 from debugtool.capture import procfs
 from debugtool.capture.arch import HOST, Registers
 from debugtool.capture.code import read_code_map
 from debugtool.capture.gdb import GdbError, Payload, wait_for
 from debugtool.launch import breakpoints, repair
-from debugtool.launch.breakpoints import Site
+from debugtool.launch.breakpoints import Site, SiteKind
 from debugtool.launch.budget import TimeBudget
 from debugtool.launch.inferior import Inferior
 from debugtool.launch.repair import WatchedGdb
@@ -22,15 +22,6 @@ from debugtool.launch.repair import WatchedGdb
 _ATTACH_WAIT = 15.0
 # Well under a second, so that a fatal throw one second after a storm is seen.
 _STORM_REST = 0.5
-# trace.gdb keeps each breakpoint's number in one of these variables.
-_BREAKPOINTS: dict[str, breakpoints.SiteKind] = {
-    "$dbgrun_throw": "throw",
-    "$dbgrun_rethrow": "rethrow",
-    "$dbgrun_other_throw": "throw",
-    "$dbgrun_other_rethrow": "rethrow",
-    "$dbgrun_exit": "exit",
-    "$dbgrun_return": "return",
-}
 
 
 class Watcher(Protocol):
@@ -62,7 +53,9 @@ class Tracer:
         self._attaching = threading.Lock()
         self._troubled = False
         self.gdb = WatchedGdb(self._on_event, self._on_gdb_exit)
-        self._numbers = {name: self.gdb.send(f"-data-evaluate-expression {name}") for name in _BREAKPOINTS}
+        self._numbers = {
+            kind: self.gdb.send(f"-data-evaluate-expression $dbgrun_{kind}") for kind in get_args(SiteKind)
+        }
         threading.Thread(target=self._serve, daemon=True).start()
 
     @property
@@ -74,8 +67,8 @@ class Tracer:
         return not (self._troubled or self.gdb.ended.is_set())
 
     @cached_property
-    def _kinds(self) -> dict[str, breakpoints.SiteKind]:
-        return {wait_for(self._numbers[name])["value"]: kind for name, kind in _BREAKPOINTS.items()}
+    def _kinds(self) -> dict[str, SiteKind]:
+        return {wait_for(number)["value"]: kind for kind, number in self._numbers.items()}
 
     def attach(self, pid: int, watcher: Watcher) -> Inferior:
         with self._attaching:
@@ -83,7 +76,7 @@ class Tracer:
             # gdb's first inferior stays empty, because the current one cannot be removed.
             inferior = Inferior(self.gdb, self.gdb.call("-add-inferior")["inferior"], pid, code)
             for region in code.regions:
-                if breakpoints.library_name(region).startswith("ld-"):
+                if breakpoints.is_loader(region):
                     inferior.originals.keep_library(region)
             self._watched[inferior.group] = inferior, watcher
             try:
@@ -92,8 +85,7 @@ class Tracer:
                     self.gdb.call(f"-target-attach --thread-group {inferior.group} {pid} &")
                     if not inferior.stop_all(_ATTACH_WAIT):
                         raise GdbError("it did not stop for gdb")
-                    inferior.console("dbgrun-watch-loads")
-                    self._arm(inferior)
+                    inferior.mark_new_libraries()
             except (GdbError, OSError):
                 self.detach(inferior)
                 raise
@@ -185,21 +177,6 @@ class Tracer:
         self.gdb.send('-interpreter-exec console "inferior 1"')
         self.gdb.send(f"-remove-inferior {inferior.group}")
 
-    def _arm(self, inferior: Inferior, thread: str | None = None) -> None:
-        """Set breakpoints in the libraries that are new."""
-        for region in inferior.code.regions:
-            if (region.start, region.path) in inferior.examined:
-                continue
-            inferior.examined.add((region.start, region.path))
-            sites = breakpoints.sites_in(region)
-            if breakpoints.is_gnu_runtime(region):
-                inferior.originals.keep_library(region)
-                inferior.sites |= sites
-                inferior.console("dbgrun-load-runtime", thread)
-            else:
-                for address, site in sites.items():
-                    inferior.insert(address, site, thread)
-
     def _on_event(self, name: str, event: Payload) -> None:
         if name == "trouble":
             self._on_trouble()
@@ -270,11 +247,7 @@ class Tracer:
         else:
             goes_on = True
             try:
-                if reason == "solib-event":
-                    inferior.code = read_code_map(inferior.pid)
-                    inferior.forget_unloaded()
-                    self._arm(inferior, thread)
-                elif reason == "breakpoint-hit":
+                if reason == "breakpoint-hit":
                     goes_on = self._on_breakpoint(inferior, watcher, thread, event, since)
             finally:
                 if goes_on:
@@ -290,7 +263,9 @@ class Tracer:
             if site.kind == "exit":
                 self._apart(inferior, thread, partial(watcher.on_exit_call, inferior, tid, registers))
                 return False
-            if site.kind == "return":
+            if site.kind == "load":
+                inferior.follow_loader(thread, registers[HOST.pc])
+            elif site.kind == "return":
                 watcher.on_return(tid)
             else:
                 paid = watcher.on_throw(inferior, tid, registers, site)

@@ -57,11 +57,19 @@ class Tracing:
                     member.inferior = member.tracer.attach(member.pid, watcher)
                     member.activity.note_pause()
                     self._budget.spend(min(time.monotonic() - started, 0.1))
+                    if member.placement.role == "launcher":
+                        self._keep_spare()
             except (GdbError, OSError) as error:
                 if member.tracer and member.tracer.was_replaced:
                     member.awaits_tracer = True
                 elif member.is_running:
                     self._note_refusal(member, error)
+
+    def _keep_spare(self) -> None:
+        """A launcher's first rank shares its gdb. The second one's can start while the launcher is still importing."""
+        with self._lock, suppress(GdbError):
+            if all(self._tracers.values()):
+                self.warm_up()
 
     def _note_refusal(self, member: "Member", error: Exception) -> None:
         from debugtool.capture.permissions import explain_refusal

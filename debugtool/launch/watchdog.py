@@ -112,7 +112,7 @@ def _watch_return(member: Member, tid: int) -> bool:
     member.watched_returns[tid] = address
     try:
         with inferior.paused():
-            inferior.insert(address, Site("return"))
+            inferior.insert({address: Site("return")})
     except (CaptureError, GdbError, OSError):
         return False
     member.activity.note_pause()
