@@ -106,3 +106,26 @@ def test_refused_ptrace_is_explained_before_the_job_starts(work, build):
     result = work.run("python", "-c", forbid, DBGRUN, "python", "-c", "print('started')")
     assert (result.status, result.stdout) == (125, "")
     assert "seccomp" in result.stderr and "--no-trace" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "order",
+    [
+        pytest.param("first.communicate(); subprocess.Popen(after('sleep 0.3'))", id="last rank starts late"),
+        pytest.param("subprocess.run(after('true')); os._exit(0)", id="first rank starts late"),
+        pytest.param("subprocess.run(after('true')); first.communicate()", id="last rank ends before the first starts"),
+    ],
+)
+def test_last_rank_is_blamed_though_its_launcher_ended_with_the_same_variables(work, order):
+    work.write("import os; assert os.environ['RANK'] == '0'", "rank.py")
+    job = work.write(f"""
+        import os, subprocess
+        def after(delay):
+            return ["sh", "-c", delay + "; exec python rank.py"]
+        os.environ.update(WORLD_SIZE="2", RANK="0")
+        first = subprocess.Popen(after("read line"), stdin=subprocess.PIPE)
+        os.environ["RANK"] = "1"
+        {order}
+    """)
+    result = work.dbgrun("python", job)
+    assert (result.status, result.verdict["ranks"]) == (1, [1])

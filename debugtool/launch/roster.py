@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 
-from debugtool.analysis.ranks import place
+from debugtool.analysis.ranks import Placement, place
 from debugtool.capture import procfs
 from debugtool.launch.member import Member
 
@@ -54,6 +54,23 @@ class Roster:
                 is_orphan = member.identity.parent is not None and member.identity.parent not in self._live
                 if not (is_orphan and member.placed):
                     member.placement, member.placed = placements.get(member.pid, member.placement), True
+            for member in [*live, *self._ended_others]:
+                is_copy = member.identity.forked or member.identity.multiprocessing
+                if member.placement.role == "worker" and not is_copy:
+                    self._promote_if_last_rank(member)
+
+    def _promote_if_last_rank(self, worker: Member) -> None:
+        """A launcher that sets each rank in its own environment passes for the last one, until a sibling shows up."""
+        identity, members = worker.identity, [*self._live.values(), *self._ended_ranks, *self._ended_others]
+        parent = next((member for member in members if member.pid == identity.parent), None)
+        if parent is None or parent.identity.group or parent.identity.parent is not None:
+            return
+        if parent.pid in self._live and parent.placement.role != "launcher":
+            return
+        ranks = (member for member in members if member.placement.role == "rank")
+        siblings = {rank.placement.rank for rank in ranks if rank.identity.command == identity.command}
+        if siblings - {worker.placement.worker_of}:
+            worker.placement, parent.placement = place([identity])[worker.pid], Placement("launcher")
 
     def forget(self, member: Member) -> None:
         """For a process that has called exec: if it is still Python, it comes back as a new member."""

@@ -190,19 +190,31 @@ class Supervisor:
 
     def ranks_remain(self) -> bool:
         """A launcher can exit before its ranks have even announced themselves."""
-        if any(member.placement.role == "rank" for member in self.roster.live):
-            return True
-        for pid in self.job.processes():
-            with suppress(OSError):
-                is_young = self.roster.get(pid) is None and _age(procfs.stat(pid)) < _ANNOUNCE_WITHIN
-                if is_young and procfs.is_running(pid) and self._has_rank_of_its_own(pid):
-                    return True
+        # Asked twice, since a rank can announce itself while the processes are being looked through.
+        return self._has_live_rank() or any(map(self._may_become_rank, self.job.processes())) or self._has_live_rank()
+
+    def _has_live_rank(self) -> bool:
+        return any(member.placement.role == "rank" for member in self.roster.live)
+
+    def _may_become_rank(self, pid: int) -> bool:
+        member = self.roster.get(pid)
+        with suppress(OSError):
+            is_young = not (member and member.placed) and _age(procfs.stat(pid)) < _ANNOUNCE_WITHIN
+            return is_young and procfs.is_running(pid) and self._has_rank_of_its_own(pid)
         return False
 
     def _has_rank_of_its_own(self, pid: int) -> bool:
         variables = read_identity(pid, None).variables
-        inherited = any(member.identity.variables == variables for member in self.roster.everyone)
-        return not inherited and claim_in(variables, os.environ) is not None
+        others = (member for member in self.roster.everyone if member.pid != pid)
+        alike = (member for member in others if member.identity.variables == variables)
+        return all(map(self._hands_out_ranks, alike)) and claim_in(variables, os.environ) is not None
+
+    def _hands_out_ranks(self, member: Member) -> bool:
+        """A launcher that sets each rank in its own environment ends up with the variables of the last."""
+        is_on_top = member.pid == self.job.pid or member.placement.role == "launcher"
+        ranks = (other for other in self.roster.everyone if other.placement.role == "rank")
+        has_others = any(rank.identity.variables != member.identity.variables for rank in ranks)
+        return is_on_top and has_others and not member.identity.group
 
 
 def _age(stat: procfs.Stat) -> float:
