@@ -8,8 +8,9 @@ import pybind11
 import pytest
 from harness import JOBS, Workspace
 
-# A shell ignores SIGINT in a background command, and the jobs that the tests interrupt would inherit that.
+# A shell ignores these in a background command, and the jobs that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 @pytest.fixture

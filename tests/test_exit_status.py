@@ -129,3 +129,34 @@ def test_last_rank_is_blamed_though_its_launcher_ended_with_the_same_variables(w
     """)
     result = work.dbgrun("python", job)
     assert (result.status, result.verdict["ranks"]) == (1, [1])
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+@pytest.mark.parametrize("failure", ["1 / 0", "os.abort()"])
+@pytest.mark.parametrize(
+    "last", ["run(['python', 'rank.py'])", "Popen(['sh', '-c', 'sleep 0.3; exec python rank.py'])"]
+)
+def test_rank_is_blamed_though_the_first_ended_before_its_launcher_set_the_next(work, last, failure, failing):
+    work.write(f"import os\nif os.environ['RANK'] == '{failing}': {failure}", "rank.py")
+    job = work.write(f"""
+        import os, subprocess
+        os.environ.update(WORLD_SIZE="2", RANK="0")
+        subprocess.run(["python", "rank.py"])
+        os.environ["RANK"] = "1"
+        subprocess.{last}
+    """)
+    result = work.dbgrun("python", job)
+    assert result.status != 0
+    assert result.verdict["ranks"] == [failing]
+
+
+@pytest.mark.parametrize("between", ["pass", "del os.environ['RANK']"])
+def test_failed_helpers_of_a_script_that_sets_its_own_rank_are_no_ranks(work, between):
+    job = work.write(f"""
+        import os, subprocess
+        os.environ.update(WORLD_SIZE="1", RANK="0")
+        subprocess.run(["python", "-c", "import missing"])
+        {between}
+        subprocess.run(["python", "-c", "import missing"])
+    """)
+    assert work.dbgrun("python", job).status == 0

@@ -2,6 +2,7 @@
 
 import threading
 from collections import deque
+from contextlib import suppress
 
 from debugtool.analysis.ranks import Placement, place
 from debugtool.capture import procfs
@@ -19,6 +20,7 @@ class Roster:
         self._ended_ranks: deque[Member] = deque(maxlen=_MOST_ENDED_RANKS)
         self._crashed: deque[Member] = deque(maxlen=_MOST_ENDED_OTHERS)
         self._ended_others: deque[Member] = deque(maxlen=_MOST_ENDED_OTHERS)
+        self._ended_candidates: deque[Member] = deque(maxlen=_MOST_ENDED_OTHERS)
 
     def get(self, pid: int) -> Member | None:
         return self._live.get(pid)
@@ -33,6 +35,12 @@ class Roster:
         with self._lock:
             members = [*self._live.values(), *self._ended_ranks, *self._crashed, *self._ended_others]
         return sorted(members, key=lambda member: (member.start, member.pid))
+
+    @property
+    def candidates(self) -> list[Member]:
+        """Workers, live or ended, that may yet turn out to be ranks."""
+        with self._lock:
+            return [*filter(_is_candidate, self._live.values()), *self._ended_candidates]
 
     def admit(self, pid: int) -> Member:
         parent = next(filter(None, map(self.get, procfs.ancestors(pid))), None)
@@ -54,23 +62,31 @@ class Roster:
                 is_orphan = member.identity.parent is not None and member.identity.parent not in self._live
                 if not (is_orphan and member.placed):
                     member.placement, member.placed = placements.get(member.pid, member.placement), True
-            for member in [*live, *self._ended_others]:
-                is_copy = member.identity.forked or member.identity.multiprocessing
-                if member.placement.role == "worker" and not is_copy:
-                    self._promote_if_last_rank(member)
+            candidates = self.candidates
+            for worker in candidates:
+                if launcher := self._launcher_of(worker, candidates):
+                    self._promote(worker, launcher)
 
-    def _promote_if_last_rank(self, worker: Member) -> None:
-        """A launcher that sets each rank in its own environment passes for the last one, until a sibling shows up."""
-        identity, members = worker.identity, [*self._live.values(), *self._ended_ranks, *self._ended_others]
+    def _launcher_of(self, worker: Member, candidates: list[Member]) -> Member | None:
+        """A launcher that sets each rank in its own environment passes for that rank, until a sibling shows up."""
+        identity = worker.identity
+        members = [*self._live.values(), *self._ended_ranks, *self._ended_others]
         parent = next((member for member in members if member.pid == identity.parent), None)
         if parent is None or parent.identity.group or parent.identity.parent is not None:
-            return
-        if parent.pid in self._live and parent.placement.role != "launcher":
-            return
-        ranks = (member for member in members if member.placement.role == "rank")
-        siblings = {rank.placement.rank for rank in ranks if rank.identity.command == identity.command}
-        if siblings - {worker.placement.worker_of}:
-            worker.placement, parent.placement = place([identity])[worker.pid], Placement("launcher")
+            return None
+        siblings = [other for other in candidates if other.identity.parent == parent.pid]
+        if parent.pid not in self._live or parent.placement.role == "launcher":
+            siblings += (member for member in members if member.placement.role == "rank")
+        ranks = {_rank_of(sibling) for sibling in siblings if sibling.identity.command == identity.command}
+        return parent if ranks - {_rank_of(worker)} else None
+
+    def _promote(self, worker: Member, launcher: Member) -> None:
+        worker.placement, launcher.placement = place([worker.identity])[worker.pid], Placement("launcher")
+        if worker in self._ended_candidates:
+            for ended in (self._ended_candidates, self._crashed, self._ended_others):
+                with suppress(ValueError):
+                    ended.remove(worker)
+            self._ended_ranks.append(worker)
 
     def forget(self, member: Member) -> None:
         """For a process that has called exec: if it is still Python, it comes back as a new member."""
@@ -82,9 +98,19 @@ class Roster:
     def retire(self, member: Member) -> None:
         with self._lock:
             self.forget(member)
+            if _is_candidate(member):
+                self._ended_candidates.append(member)
             if member.placement.role in ("rank", "scheduler", "server"):
                 self._ended_ranks.append(member)
             elif member.incident and member.incident.kind == "crash":
                 self._crashed.append(member)
             elif member.incident or member.throws.sites or member.placement.role in ("main", "launcher"):
                 self._ended_others.append(member)
+
+
+def _is_candidate(member: Member) -> bool:
+    return member.placement.role == "worker" and not (member.identity.forked or member.identity.multiprocessing)
+
+
+def _rank_of(member: Member) -> int | None:
+    return member.placement.worker_of if member.placement.rank is None else member.placement.rank

@@ -204,6 +204,8 @@ class Supervisor:
         return False
 
     def _has_rank_of_its_own(self, pid: int) -> bool:
+        if not procfs.command(pid)[0]:
+            return True  # caught in the middle of exec, when its environment reads as empty
         variables = read_identity(pid, None).variables
         others = (member for member in self.roster.everyone if member.pid != pid)
         alike = (member for member in others if member.identity.variables == variables)
@@ -212,7 +214,7 @@ class Supervisor:
     def _hands_out_ranks(self, member: Member) -> bool:
         """A launcher that sets each rank in its own environment ends up with the variables of the last."""
         is_on_top = member.pid == self.job.pid or member.placement.role == "launcher"
-        ranks = (other for other in self.roster.everyone if other.placement.role == "rank")
+        ranks = [other for other in self.roster.everyone if other.placement.role == "rank"] + self.roster.candidates
         has_others = any(rank.identity.variables != member.identity.variables for rank in ranks)
         return is_on_top and has_others and not member.identity.group
 
