@@ -127,9 +127,19 @@ def with_descendants(pids: list[int]) -> list[int]:
 
 def ancestors(pid: int) -> Iterator[int]:
     """From the parent upwards. Never raises."""
-    with suppress(OSError):
-        while pid := stat(pid).parent:
-            yield pid
+    line, dead_ends = [pid], set()
+    while line:
+        parent = 0
+        with suppress(OSError):
+            parent = stat(line[-1]).parent
+        if not parent:
+            # It is the top, or has just ended, and then its child has a new parent.
+            dead_ends.add(line.pop())
+        elif parent in dead_ends:
+            return
+        else:
+            line.append(parent)
+            yield parent
 
 
 def last_pid() -> int | None:
