@@ -62,10 +62,13 @@ class Roster:
                 is_orphan = member.identity.parent is not None and member.identity.parent not in self._live
                 if not (is_orphan and member.placed):
                     member.placement, member.placed = placements.get(member.pid, member.placement), True
-            candidates = self.candidates
-            for worker in candidates:
-                if launcher := self._launcher_of(worker, candidates):
-                    self._promote(worker, launcher)
+            self._promote_candidates()
+
+    def _promote_candidates(self) -> None:
+        candidates = self.candidates
+        for worker in candidates:
+            if launcher := self._launcher_of(worker, candidates):
+                self._promote(worker, launcher)
 
     def _launcher_of(self, worker: Member, candidates: list[Member]) -> Member | None:
         """A launcher that sets each rank in its own environment passes for that rank, until a sibling shows up."""
@@ -106,6 +109,8 @@ class Roster:
                 self._crashed.append(member)
             elif member.incident or member.throws.sites or member.placement.role in ("main", "launcher"):
                 self._ended_others.append(member)
+            if member.identity.parent is None:
+                self._promote_candidates()
 
 
 def _is_candidate(member: Member) -> bool:

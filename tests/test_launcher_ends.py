@@ -1,4 +1,4 @@
-"""dbgrun hears only processes below it, so the way up from a process must survive a launcher's end."""
+"""A launcher can end at any step of the announcement of its ranks."""
 
 import os
 import sys
@@ -6,6 +6,7 @@ import sys
 from harness import read_until
 
 from debugtool.capture import procfs
+from debugtool.launch.roster import Roster
 
 KEEPER = """
 import ctypes, subprocess, sys
@@ -32,3 +33,17 @@ def test_process_that_has_ended_has_no_ancestors(work):
     process = work.start("true")
     process.wait()
     assert list(procfs.ancestors(process.pid)) == []
+
+
+def test_last_rank_is_told_from_its_launcher_by_a_sibling_that_came_as_an_orphan(work):
+    rank = [sys.executable, work.write("import os; print(os.getpid(), 'ready', flush=True); input()", "rank.py")]
+    launch = "import subprocess, sys; subprocess.run(sys.argv[1:])"
+    launcher = work.start(sys.executable, "-c", launch, *rank, env={"RANK": "1", "WORLD_SIZE": "2"})
+    orphan = work.start(*rank, env={"RANK": "0", "WORLD_SIZE": "2"})
+    pids = [int(read_until(process.stdout, "ready").split()[0]) for process in (launcher, orphan)]
+    roster = Roster()
+    members = [roster.admit(pid) for pid in (launcher.pid, *pids)]
+    roster.place()
+    for member in members:
+        roster.retire(member)
+    assert [member.placement[:2] for member in members] == [("launcher", None), ("rank", 1), ("rank", 0)]
