@@ -160,3 +160,18 @@ def test_failed_helpers_of_a_script_that_sets_its_own_rank_are_no_ranks(work, be
         subprocess.run(["python", "-c", "import missing"])
     """)
     assert work.dbgrun("python", job).status == 0
+
+
+def test_launcher_that_ended_before_any_rank_came_is_not_listed_as_the_last(work):
+    work.write("import os; assert os.environ['RANK'] == '0'", "rank.py")
+    job = work.write("""
+        import os, subprocess
+        for rank in "01":
+            os.environ.update(WORLD_SIZE="2", RANK=rank)
+            subprocess.Popen(["sh", "-c", f"while [ -e /proc/{os.getpid()} ]; do sleep .01; done; exec python rank.py"])
+    """)
+    result = work.dbgrun("python", job)
+    ranks = [
+        (process["rank"], process["status"]) for process in result.report["processes"] if process["role"] == "rank"
+    ]
+    assert sorted(ranks) == [(0, 0), (1, 1)]

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 from harness import read_until
 
@@ -45,5 +46,6 @@ def test_last_rank_is_told_from_its_launcher_by_a_sibling_that_came_as_an_orphan
     members = [roster.admit(pid) for pid in (launcher.pid, *pids)]
     roster.place()
     for member in members:
+        member.ended = time.time()
         roster.retire(member)
     assert [member.placement[:2] for member in members] == [("launcher", None), ("rank", 1), ("rank", 0)]

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from debugtool.analysis.ranks import Placement, place
 from debugtool.capture import procfs
+from debugtool.launch.lookalikes import launcher_of, launchers_of_orphans, may_be_rank
 from debugtool.launch.member import Member
 
 _MOST_ENDED_RANKS = 4096
@@ -40,7 +41,7 @@ class Roster:
     def candidates(self) -> list[Member]:
         """Workers, live or ended, that may yet turn out to be ranks."""
         with self._lock:
-            return [*filter(_is_candidate, self._live.values()), *self._ended_candidates]
+            return [*filter(may_be_rank, self._live.values()), *self._ended_candidates]
 
     def admit(self, pid: int) -> Member:
         parent = next(filter(None, map(self.get, procfs.ancestors(pid))), None)
@@ -62,26 +63,15 @@ class Roster:
                 is_orphan = member.identity.parent is not None and member.identity.parent not in self._live
                 if not (is_orphan and member.placed):
                     member.placement, member.placed = placements.get(member.pid, member.placement), True
-            self._promote_candidates()
+            self._tell_launchers_from_ranks()
 
-    def _promote_candidates(self) -> None:
-        candidates = self.candidates
-        for worker in candidates:
-            if launcher := self._launcher_of(worker, candidates):
+    def _tell_launchers_from_ranks(self) -> None:
+        members = [*self._live.values(), *self._ended_ranks, *self._ended_others, *self._ended_candidates]
+        for worker in self.candidates:
+            if launcher := launcher_of(worker, members):
                 self._promote(worker, launcher)
-
-    def _launcher_of(self, worker: Member, candidates: list[Member]) -> Member | None:
-        """A launcher that sets each rank in its own environment passes for that rank, until a sibling shows up."""
-        identity = worker.identity
-        members = [*self._live.values(), *self._ended_ranks, *self._ended_others]
-        parent = next((member for member in members if member.pid == identity.parent), None)
-        if parent is None or parent.identity.group or parent.identity.parent is not None:
-            return None
-        siblings = [other for other in candidates if other.identity.parent == parent.pid]
-        if parent.pid not in self._live or parent.placement.role == "launcher":
-            siblings += (member for member in members if member.placement.role == "rank")
-        ranks = {_rank_of(sibling) for sibling in siblings if sibling.identity.command == identity.command}
-        return parent if ranks - {_rank_of(worker)} else None
+        for launcher in launchers_of_orphans([member for member in members if member.placement.role == "rank"]):
+            launcher.placement = Placement("launcher")
 
     def _promote(self, worker: Member, launcher: Member) -> None:
         worker.placement, launcher.placement = place([worker.identity])[worker.pid], Placement("launcher")
@@ -101,7 +91,7 @@ class Roster:
     def retire(self, member: Member) -> None:
         with self._lock:
             self.forget(member)
-            if _is_candidate(member):
+            if may_be_rank(member):
                 self._ended_candidates.append(member)
             if member.placement.role in ("rank", "scheduler", "server"):
                 self._ended_ranks.append(member)
@@ -110,12 +100,4 @@ class Roster:
             elif member.incident or member.throws.sites or member.placement.role in ("main", "launcher"):
                 self._ended_others.append(member)
             if member.identity.parent is None:
-                self._promote_candidates()
-
-
-def _is_candidate(member: Member) -> bool:
-    return member.placement.role == "worker" and not (member.identity.forked or member.identity.multiprocessing)
-
-
-def _rank_of(member: Member) -> int | None:
-    return member.placement.worker_of if member.placement.rank is None else member.placement.rank
+                self._tell_launchers_from_ranks()
