@@ -46,7 +46,7 @@ def test_match_and_rank_select(work):
 def test_samples_tell_a_stuck_rank_from_a_moving_one(work):
     job, _ = start_ranks(work, 2, source="""
         import os, threading, time
-        print("ready", os.getpid())
+        os.write(1, b"ready %d\\n" % os.getpid())
         while os.environ["RANK"] == "1":
             open("log", "a").write("step\\n")
             time.sleep(0.01)
