@@ -50,7 +50,10 @@ class Roster:
         member = Member(pid, parent.pid if parent else None)
         member.refresh_identity()
         with self._lock:
-            return self._live.setdefault(pid, member)
+            admitted = self._live.setdefault(pid, member)
+        if admitted is not member:
+            member.release_resources()
+        return admitted
 
     def place(self) -> None:
         """A newcomer can change what the others are: its parent turns out to be a launcher, a sibling a rank."""

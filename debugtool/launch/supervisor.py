@@ -125,11 +125,14 @@ class Supervisor:
                 addition.on_message(member, connection, message)
 
     def _welcome(self, member: Member | None, pid: int, message: Message) -> None:
-        if member and not member.is_traced and not message.get("multiprocessing"):
-            self.roster.forget(member)
+        if member and not message.get("multiprocessing"):
+            with member.capturing:  # an adoption that is under way ends first
+                if not member.is_traced:
+                    self.roster.forget(member)
         member = self.roster.get(pid) or self.roster.admit(pid)
-        member.python_version = message["python"]
-        member.notes = [note for note in member.notes if note != _UNHOOKED]
+        with member.capturing:
+            member.python_version = message["python"]
+            member.notes = [note for note in member.notes if note != _UNHOOKED]
         if message.get("multiprocessing"):
             member.identity.multiprocessing = True
             member.identity.argument_rank = message.get("rank")
@@ -142,11 +145,13 @@ class Supervisor:
             self.tracing.trace(member, self.roster.get(member.identity.parent or 0), self.watcher(member))
 
     def adopt(self, pid: int) -> None:
-        """For a process that will not announce itself."""
+        """For a process that is not expected to announce itself, though it may be doing so right now."""
         member = self.roster.admit(pid)
-        member.note(_UNHOOKED)
-        self.roster.place()
-        self.trace(member)
+        with member.capturing:
+            if self.roster.get(pid) is member and member.python_version is None:
+                member.note(_UNHOOKED)
+                self.roster.place()
+                self.trace(member)
 
     def on_reaped(self, statuses: dict[int, int]) -> None:
         for pid, status in statuses.items():
@@ -176,14 +181,14 @@ class Supervisor:
         self._unannounced = strangers
 
     def _will_not_announce(self, pid: int) -> bool:
-        environment = procfs.initial_environment(pid)
+        # In this order, so that an exec between two reads cannot pass for an empty environment.
+        stat, command, environment = procfs.stat(pid), procfs.command(pid), procfs.initial_environment(pid)
+        if not environment and not command[0]:
+            return False  # caught in the middle of exec
         if environment.get(ADDRESS_VARIABLE, self._address) != self._address or is_dbgrun(pid):
             return False  # it belongs to a dbgrun inside this one
-        stat = procfs.stat(pid)
         hooked = HOOK_FOLDER in environment.get("PYTHONPATH", "") and ADDRESS_VARIABLE in environment
-        if not environment and not procfs.command(pid)[0]:
-            return False  # caught in the middle of exec
-        if not hooked or skips_hook(procfs.command(pid)):
+        if not hooked or skips_hook(command):
             # A child between fork and exec still looks like its parent.
             return not stat.forked or pid in self._unannounced
         return pid in self._unannounced and _age(stat) > 10 * _ANNOUNCE_WITHIN
