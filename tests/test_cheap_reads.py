@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import random
+import shutil
 import sys
 
 import pytest
@@ -52,6 +53,29 @@ def test_library_is_closed_with_the_last_map_that_has_it(work, build):
     assert os.readlink(link) == path
     del first, second
     assert not os.path.lexists(link)
+
+
+def test_library_that_is_being_closed_is_not_handed_out_again(work):
+    path = str(work.folder / work.copy(shutil.which("cat")))
+    job = work.start(path)
+    job.stdin.write(b"ready\n")
+    read_until(job.stdout, "ready")
+    found = []
+
+    def program():
+        return next(region.elf for region in read_code_map(job.pid).regions if region.path == path)
+
+    def look_as_another_thread_could(frame, event, function):
+        if event == "c_return" and function is os.close:
+            found.append(program())
+
+    last_reference = program()
+    sys.setprofile(look_as_another_thread_could)
+    try:
+        del last_reference
+    finally:
+        sys.setprofile(None)
+    assert found[0].read(0, 4) == b"\x7fELF"
 
 
 @pytest.mark.parametrize("kernel_tells", [True, False])

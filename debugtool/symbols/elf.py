@@ -7,8 +7,9 @@ So the tables are read in bulk, not as one object for each entry.
 import os
 import re
 import struct
+import weakref
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -43,6 +44,8 @@ class ElfFile:
     def __init__(self, path: str, descriptor: int) -> None:
         self.path = path
         self.descriptor = descriptor
+        # Not `__del__`, during which another thread could still take this object from a weak cache.
+        weakref.finalize(self, os.close, descriptor).atexit = False
         self._size = os.fstat(descriptor).st_size
         self._found: dict[str, int | None] = {}
         header = self.read(0, 64)
@@ -50,9 +53,6 @@ class ElfFile:
             raise ValueError(f"{path} is not a 64-bit little-endian ELF file")
         self._segments_at, self._sections_at = struct.unpack_from("<QQ", header, 32)
         self._segment_count, _, self._section_count, self._names_index = struct.unpack_from("<HHHH", header, 56)
-
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        close(self.descriptor)
 
     def read(self, offset: int, size: int) -> bytes:
         # Not mmap: a library that is overwritten in place would end dbgrun with SIGBUS.
