@@ -117,6 +117,8 @@ class Supervisor:
             member.sample_usage()
             self.roster.place()
         elif event == "finishing":
+            if not member.is_traced:
+                self._record_ends({})
             member.announced_status = member.announced_status or 0
             if member.refresh_identity():
                 self.roster.place()
@@ -154,17 +156,22 @@ class Supervisor:
                 self.trace(member)
 
     def on_reaped(self, statuses: dict[int, int]) -> None:
-        for pid, status in statuses.items():
-            if member := self.roster.get(pid):
-                self.watcher(member).on_ended(status)
+        if any(map(self.roster.get, statuses)):
+            self._record_ends(statuses)
+
+    def _record_ends(self, reaped: dict[int, int]) -> None:
+        """Of ends that are found together, an announced one began first: the others still ran when it was announced."""
+        live = self.roster.live
+        ended = [member for member in live if member.pid in reaped or not (member.ends_under_gdb or member.is_running)]
+        for member in sorted(ended, key=lambda member: member.announced_status is None):
+            self.watcher(member).on_ended(reaped[member.pid] if member.pid in reaped else member.final_status())
 
     def check_members(self) -> None:
         for member in self.roster.live:
             if member.is_traced and member.ends_under_gdb and not member.awaits_tracer:
                 continue  # its gdb tells what becomes of it
             if not member.is_running:
-                if not member.ends_under_gdb:
-                    self.watcher(member).on_ended(member.final_status())
+                self._record_ends({})
             elif member.has_left_python:
                 self.roster.forget(member)
             elif member.awaits_tracer and not member.is_stopped:
