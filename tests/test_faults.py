@@ -220,15 +220,34 @@ def test_children_that_are_killed_at_any_moment_do_not_hold_up_the_rest(work):
                 native.swallow(3)
                 os.write(tell, b"x")
                 native.swallow(10**9)
+            os.close(tell)
             if random.random() < 0.8:
                 os.read(ready, 1)
             time.sleep(random.random() / 100)
             os.kill(child, 9)
-            os.waitpid(child, 0)
-        print("done")
+            print(os.waitpid(child, 0)[1])
     """
     result = work.run(DBGRUN, "--every-throw", "python", work.write(source))
-    assert (result.status, result.stdout) == (0, "done\n")
+    assert (result.status, result.stdout.split()) == (0, ["9"] * 12)
+
+
+@pytest.mark.parametrize(
+    ("step", "source"),
+    [
+        ("fork", "import os, sys; os.fork() or os._exit(3); sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))"),
+        ("breakpoint", "import os; os._exit(3)"),
+    ],
+    ids=["fork", "breakpoint"],
+)
+def test_process_that_gdb_is_stepping_when_it_must_be_replaced_lives(work, build, step, source):
+    fuse = work.folder / work.write("", "fuse")
+    settings = f"LD_PRELOAD={build('trouble_in_step.cpp')} STEP={step} FUSE={fuse}"
+    wrapper = work.folder / work.write(f'#!/bin/sh\n{settings} exec gdb "$@"\n', "troubled-gdb")
+    wrapper.chmod(0o755)
+    result = work.run(DBGRUN, "python", "-c", source, env={"DBGRUN_GDB": str(wrapper)})
+    if step == "fork" and fuse.exists():
+        pytest.skip("this gdb does not step forked children")
+    assert (result.status, fuse.exists()) == (3, False)
 
 
 def test_job_starts_500_threads_and_each_is_captured(work):

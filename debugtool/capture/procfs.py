@@ -10,6 +10,7 @@ from typing import NamedTuple
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _TICKS = os.sysconf("SC_CLK_TCK")
 _FORKED_WITHOUT_EXEC = 0x40
+_AT_ENTRY = 9
 _READ_SIZE = 1 << 16
 
 
@@ -95,6 +96,11 @@ def command(pid: int) -> list[str]:
 def initial_environment(pid: int) -> dict[str, str]:
     pairs = (entry.partition("=") for entry in read(pid, "environ").split("\0"))
     return {name: value for name, equals, value in pairs if name and equals}
+
+
+def entry_point(pid: int) -> int:
+    values: dict[int, int] = dict(struct.iter_unpack("<QQ", os.fsencode(read(pid, "auxv"))))
+    return values.get(_AT_ENTRY, 0)
 
 
 def output_files(pid: int) -> dict[str, int]:

@@ -16,6 +16,8 @@ from debugtool.launch.markers import marker_file
 from debugtool.launch.throw_reader import ThrowReader
 
 _STOP_WAIT = 2.0
+# gdb steps over a breakpoint by running a copy of its instruction within this many bytes of the program's entry point.
+_STEP_AREA = 64
 
 
 class Inferior:
@@ -212,7 +214,7 @@ class Inferior:
         return stops
 
     def is_at_unanswered_trap(self) -> bool:
-        """Whether a thread has stopped outside any system call, in code that gdb has breakpoints in."""
+        """Whether a thread has stopped outside any system call, in code that gdb has breakpoints in or steps in."""
         with suppress(OSError):
             for tid in procfs.thread_ids(self.pid):
                 number, *words = procfs.read(self.pid, f"task/{tid}/syscall").split()
@@ -224,7 +226,8 @@ class Inferior:
     def _may_hold_trap(self, address: int) -> bool:
         region = self.code.at(address)
         is_watched = region is not None and (is_gnu_runtime(region) or is_loader(region))
-        return is_watched or any(0 <= address - marked < 16 for marked in self._marked.copy())
+        is_stepped = 0 <= address - procfs.entry_point(self.pid) < _STEP_AREA
+        return is_watched or is_stepped or any(0 <= address - marked < 16 for marked in self._marked.copy())
 
     def drop_signals(self) -> None:
         for thread in self.stop_all():

@@ -5,16 +5,18 @@ import re
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 
 from debugtool.capture import procfs, ptrace
 from debugtool.capture.arch import HOST, Registers
 from debugtool.capture.gdb import SCRIPTS, Gdb, Payload
+from debugtool.capture.snapshot import CaptureError
 from debugtool.launch import stop_registers
 from debugtool.launch.inferior import Inferior
 
 JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_TURN_WAIT = 2.0
 _EVENT_LOOP = ("poll", "ppoll", "restart_syscall")
 # If a process is killed while gdb steps it over a breakpoint, gdb says so and is then wrong about its other processes.
 _TROUBLE = re.compile(b"registers: No such process|internal-error:|Fatal signal: ")
@@ -53,6 +55,23 @@ class WatchedGdb(Gdb):
             if procfs.signal_in(pid, "SigBlk", signal.SIGCHLD) and _is_idle(pid):
                 ptrace.unblock_signal(pid, signal.SIGCHLD, only_if=lambda: _is_idle(pid))
 
+    def is_busy_with_fork(self, inferiors: list[Inferior]) -> bool:
+        """gdb steps each forked child once before it lets go. If gdb dies in that step, the child dies of SIGTRAP."""
+        pid, watched = self.process.pid, {inferior.pid for inferior in inferiors}
+        children = {child for parent in watched for child in _forked_children(parent)} - watched
+        with suppress(OSError, ValueError):
+            return any(is_traced_by(child, pid) for child in children) and not _is_idle(pid)
+        return False
+
+    def kill_if(self, is_safe: Callable[[], bool]) -> None:
+        """`is_safe` is asked while gdb stands still, so that the answer still holds when it dies."""
+        with ExitStack() as pause, suppress(ProcessLookupError):
+            with suppress(CaptureError, OSError):
+                pause.enter_context(ptrace.paused(self.process.pid))
+            if is_safe() and not self.ended.is_set():
+                # Popen.kill would take the pause for gdb's end, and send nothing.
+                os.kill(self.process.pid, signal.SIGKILL)
+
 
 def _is_idle(pid: int) -> bool:
     return HOST.syscalls.get(int(procfs.read(pid, "syscall").split()[0])) in _EVENT_LOOP
@@ -67,6 +86,26 @@ def remove_traps(inferiors: list[Inferior], gdb_pid: int) -> None:
             with suppress(OSError):
                 if int(procfs.fields(child, "status")["TracerPid"]) in (0, gdb_pid):
                     inferior.originals.restore(child)
+
+
+def let_threads_run(inferiors: list[Inferior]) -> None:
+    """A thread that gdb has just sent on a step looks like any running one, until it has had a processor."""
+    waiting, deadline = _runnable_threads(inferiors), time.monotonic() + _TURN_WAIT
+    while waiting and time.monotonic() < deadline:
+        time.sleep(0.002)
+        waiting &= _runnable_threads(inferiors)
+
+
+def _runnable_threads(inferiors: list[Inferior]) -> set[tuple[int, float]]:
+    """Each with the processor time that it has used."""
+    threads = set()
+    for inferior in inferiors:
+        with suppress(OSError):
+            for tid in procfs.thread_ids(inferior.pid):
+                with suppress(OSError):
+                    if (stat := procfs.stat(inferior.pid, tid)).state == "R":
+                        threads.add((tid, stat.cpu))
+    return threads
 
 
 def is_traced_by(pid: int, tracer: int) -> bool:

@@ -20,6 +20,8 @@ from debugtool.launch.inferior import Inferior
 from debugtool.launch.repair import WatchedGdb
 
 _ATTACH_WAIT = 15.0
+# A gdb that takes longer over a fork is stuck, and the child waits for it.
+_FORK_WAIT = 2.0
 # Well under a second, so that a fatal throw one second after a storm is seen.
 _STORM_REST = 0.5
 
@@ -99,13 +101,17 @@ class Tracer:
             if inferior.gone:
                 return
             inferior.leaving = True
+            has_failed = True
             with suppress(GdbError):
                 inferior.stop_all()
                 self.gdb.call(f"-target-detach {inferior.group}")
                 inferior.held_signals.clear()
+                has_failed = False
             if repair.is_traced_by(inferior.pid, self.gdb.process.pid):
                 inferior.leaving = False
                 self._on_trouble()
+            elif has_failed and not procfs.is_running(self.gdb.process.pid):
+                inferior.leaving = False  # it may be left stopped, which the repair after gdb's end undoes
             elif watcher := self._forget(inferior):
                 watcher.on_released(reason)
 
@@ -142,11 +148,19 @@ class Tracer:
 
     def _evacuate(self) -> None:
         """Hand every process over to a new gdb."""
-        while not self.gdb.ended.is_set() and self._trapped():
+        fork_deadline = time.monotonic() + _FORK_WAIT
+
+        def is_safe() -> bool:
+            self._restore_code()
+            inferiors = [inferior for inferior, _ in list(self._watched.values())]
+            repair.let_threads_run(inferiors)
+            is_forking = time.monotonic() < fork_deadline and self.gdb.is_busy_with_fork(inferiors)
+            return not (is_forking or self._trapped())
+
+        self.gdb.kill_if(is_safe)
+        while not self.gdb.ended.wait(0.05):
             self.gdb.restore_hearing()
-            time.sleep(0.05)
-        self._restore_code()
-        self.gdb.kill()
+            self.gdb.kill_if(is_safe)
 
     def _trapped(self) -> list[int]:
         return [inferior.pid for inferior, _ in list(self._watched.values()) if inferior.is_at_unanswered_trap()]
