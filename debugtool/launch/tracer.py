@@ -135,6 +135,8 @@ class Tracer:
             if not symptoms & before.get(inferior, set()):
                 continue
             if not is_dead:
+                # Such a gdb can crash in the detach, after letting the process go with its breakpoints still in.
+                inferior.originals.restore(inferior.pid)
                 threading.Thread(target=self.detach, args=(inferior, "stopped"), daemon=True).start()
             elif self._forget(inferior):
                 inferior.leaving = True
