@@ -25,6 +25,10 @@ def compare_steps(work, job, *commands):
     libraries, in_handler = set(), 0
     for registers, start, stack, expected in pickle.loads((work.folder / "steps.pickle").read_bytes()):
         calls, cut_short = unwinder.unwind(RawThread(job.pid, None, registers, start, stack), code)
+        if not code.at(expected[0]["pc"]).path:
+            # torch's generated kernels have no unwind information, so gdb's callers there are guesses.
+            assert len(calls) == 1 and "generated code" in cut_short
+            continue
         distances = [frame["pc"] - call.address for frame, call in zip(expected, calls, strict=False)]
         assert (len(calls), cut_short) == (len(expected), None) and set(distances) <= {0, 1}, expected[:4]
         libraries.add(calls[0].code.path.rpartition("/")[2])
