@@ -1,6 +1,7 @@
 """Running real jobs under the real dbgrun command, and reading their reports."""
 
 import contextlib
+import fcntl
 import json
 import os
 import select
@@ -18,12 +19,26 @@ import psutil
 JOBS = Path(__file__).parent / "jobs"
 BIN = Path(sys.executable).parent
 DBGRUN = str(BIN / "dbgrun")
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dbgrun-tests"
 # Only ever reached by a test that fails.
 PATIENCE = int(os.environ.get("DBGRUN_TEST_PATIENCE", 180))
 MPIRUN = [
     *("mpirun", "--allow-run-as-root", "--oversubscribe"),
     *("--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"),
 ]
+
+
+def environment_with(name, python, *requirements):
+    """Its bin folder."""
+    folder = CACHE / name
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(CACHE / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "complete").exists():
+            subprocess.run([python, "-m", "venv", folder], check=True)
+            subprocess.run([folder / "bin/python", "-m", "pip", "install", "--quiet", *requirements], check=True)
+            (folder / "complete").touch()
+    return folder / "bin"
 
 
 def free_port():

@@ -3,31 +3,15 @@
 MXNet needs Python 3.9, on PATH as python3.9 or from pyenv; MindSpore takes the Python that runs the tests.
 """
 
-import fcntl
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from harness import free_port, has_stack
+from harness import environment_with, free_port, has_stack
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dbgrun-tests"
-
-
-def environment_with(name, python, *requirements):
-    """Its bin folder."""
-    folder = CACHE / name
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with open(CACHE / f"{name}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "complete").exists():
-            subprocess.run([python, "-m", "venv", folder], check=True)
-            subprocess.run([folder / "bin/python", "-m", "pip", "install", "--quiet", *requirements], check=True)
-            (folder / "complete").touch()
-    return folder / "bin"
 
 
 @pytest.fixture

@@ -55,15 +55,19 @@ class Testbed:
         (self.folder / "nsswitch.conf").write_text("passwd: files\ngroup: files\nshadow: files\nhosts: files\n")
         (self.folder / "resolv.conf").write_text("")
 
+    def boot_host(self, name):
+        """Starts one host, whose only interface is loopback."""
+        spaces = ["--net", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]
+        command = ["unshare", *spaces, "sh", "-c", _BOOT, name, self.folder, sys.executable]
+        # Its first process ends when this pipe closes, and the kernel then ends all the others.
+        keeper = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        self._keepers.append(keeper)
+        read_until(keeper.stdout, "up")
+        self._inits[name] = psutil.Process(keeper.pid).children()[0].pid
+
     def boot(self):
         for name in (LOGIN, *NODES):
-            spaces = ["--net", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]
-            command = ["unshare", *spaces, "sh", "-c", _BOOT, name, self.folder, sys.executable]
-            # Its first process ends when this pipe closes, and the kernel then ends all the others.
-            keeper = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
-            self._keepers.append(keeper)
-            read_until(keeper.stdout, "up")
-            self._inits[name] = psutil.Process(keeper.pid).children()[0].pid
+            self.boot_host(name)
         self._ip(LOGIN, "link add name eth0 type bridge")
         for name in NODES:
             self._ip(LOGIN, f"link add name {name} type veth peer name eth0 netns {self._inits[name]}")
