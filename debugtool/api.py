@@ -41,7 +41,7 @@ def with_logs(run: Run, folders: list[Path]) -> Run:
     # Given no folders, add_evidence would look where the run's own variables point.
     if not folders:
         return run
-    from debugtool.analysis.verdict import judge
+    from debugtool.diagnosis import judge
     from debugtool.evidence import add_evidence
 
     before = store.encode_stored(run)

@@ -8,16 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from debugtool import store
-from debugtool.analysis.verdict import judge
 from debugtool.capture import context, procfs
 from debugtool.capture.discovery import Survey, python_processes_under
 from debugtool.capture.permissions import explain_refusal
+from debugtool.capture.programs import Programs, programs_among
 from debugtool.capture.subject import Subject
+from debugtool.diagnosis import judge
 from debugtool.errors import DbgrunError
 from debugtool.evidence import add_evidence
 from debugtool.launch.channel import call_supervisor, supervisor_address
 from debugtool.model import Process, Run
-from debugtool.symbols.process import describe_process
+from debugtool.symbols.process import Describer
 from debugtool.symbols.resolver import Resolver
 
 SAMPLES = 3
@@ -89,6 +90,7 @@ def _add_supervised(run: Run, theirs: Run | OSError, pids: set[int]) -> None:
         return
     is_whole = all(process.pid in pids for process in theirs.processes if process.ended is None)
     run.processes += [process for process in theirs.processes if process.pid in pids or is_whole]
+    run.programs += theirs.programs
     run.command, run.versions, run.environment = theirs.command, theirs.versions, theirs.environment
     run.stalled = min(filter(None, (run.stalled, theirs.stalled)), default=None)
     run.notes += [note for note in theirs.notes if note not in run.notes]
@@ -107,22 +109,27 @@ def _add_direct(
     subjects = survey.subjects
     if ranks is not None and any(placement.role == "rank" for placement in placements.values()):
         subjects = [s for s in subjects if placements[s.pid].rank in ranks or placements[s.pid].worker_of in ranks]
-    since = None
+    since, programs = None, Programs()
+    pids = [subject.pid for subject in subjects]
+    others = programs_among(procfs.with_descendants(pids), {*placements, os.getpid()})
     # More at once than there are processors would only make each process wait longer while it is stopped.
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         for sample in range(samples if samples > 1 else 0):
             progress(f"sample {sample + 1} of {samples}")
             time.sleep(interval if sample else 0)
             list(pool.map(Subject.sample, subjects))
+            programs.sample(others)
             since = since or time.monotonic()
         run.stalled = since and time.monotonic() - since
         for done, _ in enumerate(pool.map(lambda subject: _capture(subject, with_locals), subjects), 1):
             progress(f"captured {done} of {len(subjects)} processes")
+    programs.capture(others)
     progress("reading symbols")
     placements = survey.placements()
     with Resolver() as resolver:
-        resolver.prepare(subject.snapshot for subject in subjects if subject.snapshot)
-        run.processes += [describe_process(subject, placements[subject.pid], resolver, since) for subject in subjects]
+        describer = Describer(subjects, programs.snapshots, resolver, since)
+        run.processes += [describer.process(subject, placements[subject.pid]) for subject in subjects]
+        run.programs += describer.programs(run.processes)
         run.notes += resolver.notes
     for pid, error in survey.failures.items():
         run.processes.append(
@@ -144,6 +151,7 @@ def _capture(subject: Subject, with_locals: bool) -> None:
 def _keep_ranks(run: Run, ranks: Collection[int] | None) -> None:
     if ranks is not None:
         run.processes = [process for process in run.processes if process.rank in ranks or process.worker_of in ranks]
+        run.programs = [program for program in run.programs if program.worker_of in ranks]
 
 
 def _mark_partial_view(run: Run, is_filtered: bool, named: list[int]) -> None:

@@ -1,4 +1,8 @@
-"""What dbgrun knows about a run. Capture fills it, analysis adds to it, and every report is a view of it."""
+"""What dbgrun knows about a run. Capture fills it with observations, and every report is a view of it.
+
+A few fields are conclusions, which `debugtool.diagnosis` draws anew whenever a run is read: the verdict, each thread's
+`wait`, each process's `attempt` and `focus`, and `consequence` and `recovered`.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, Literal, overload
@@ -79,6 +83,34 @@ class Wait(Struct, frozen=True):
     call: str
 
 
+class Needs(Struct, frozen=True, omit_defaults=True):
+    """What was read about a thread's wait, beyond its stack and its system call."""
+
+    # The children that it waits for, or the job's processes that hold the other end of its pipe or socket.
+    processes: tuple[int, ...] = ()
+    # What it waits to do with a pipe or socket.
+    channel: Literal["reads", "writes"] | None = None
+    # One of its sockets takes new connections.
+    listens: bool = False
+    # The rank that it sends to or receives from.
+    rank: int | None = None
+    # The lock, by its name in the source, or the file that it waits for.
+    subject: str | None = None
+    # The wait has a time-out whose length could not be read.
+    timed: bool = False
+
+
+class Provides(Struct, frozen=True, omit_defaults=True):
+    """What a thread's source shows that it can do for others."""
+
+    # The methods that end others' waits, such as `put`, which its functions call.
+    methods: tuple[str, ...] = ()
+    # The locks that it has taken and that some thread wants, by their names in the source.
+    locks: tuple[str, ...] = ()
+    # It only sleeps, measures and writes, as a heartbeat does.
+    only_reports: bool = False
+
+
 class Thread(Struct, omit_defaults=True):
     """A thread's stack at one moment. Unmerged, it holds the native frames and then the Python ones."""
 
@@ -99,12 +131,18 @@ class Thread(Struct, omit_defaults=True):
     syscall_file: str | None = None
     # Seconds until its sleep ends by itself.
     sleep_left: float | None = None
-    # The user's loop that it is in: one that sleeps or spins until a condition holds, or one that counts to an end.
+    # The loop that it is in: one that sleeps or spins until a condition holds, or one that counts to an end.
     loop: Loop | None = None
-    # The thread that it joins, or that owns the mutex it wants.
+    # The thread that it joins, or that owns the lock it wants.
     blocked_by: int | None = None
     # The process that took the file lock which it wants.
     lock_holder: int | None = None
+    # For at least how many seconds it has stayed on its line and moved no data. Log lines do not count.
+    still: float | None = None
+    # Such lines are all that makes it `moving`.
+    only_writes: bool = False
+    needs: Needs | None = None
+    provides: Provides | None = None
 
 
 class Throw(Struct, omit_defaults=True):
@@ -125,6 +163,8 @@ class PythonException(Struct, omit_defaults=True):
     relation: Literal["cause", "context", "member", "quoted"] | None = None
     # The C++ exception that Python turned into this one.
     throw: Throw | None = None
+    # For one that ended a thread: when.
+    time: float | None = None
 
 
 class Failure(Struct, omit_defaults=True):
@@ -147,6 +187,14 @@ class Failure(Struct, omit_defaults=True):
     consequence: bool = False
     recovered: bool = False
     injected: bool = False
+    # The job itself, or whoever was ending the whole job, had told the process to end. None: not recorded.
+    prompted: bool | None = None
+    # The job's process that sent the signal.
+    sender: int | None = None
+    # The kernel counted an out-of-memory kill in its control group as it died.
+    out_of_memory: bool = False
+    # The rank named in the send or receive that raised.
+    peer: int | None = None
 
 
 class CaughtThrows(Struct):
@@ -223,6 +271,14 @@ class Process(Struct, omit_defaults=True):
     forked: bool = False
     # What could not be captured, and why.
     notes: list[str] = []
+    # When `collectives` was read, if that was at an earlier capture than `threads`.
+    collectives_read: float | None = None
+    # For a program that is not Python: its name.
+    program: str | None = None
+    # In a job that was started more than once: which start it belongs to, from 1.
+    attempt: int | None = None
+    # The threads that tell most, in that order, where they are not just the main one.
+    focus: tuple[int, ...] = ()
 
     @property
     def key(self) -> "ProcessKey":
@@ -260,6 +316,8 @@ class Verdict(Struct, omit_defaults=True):
     waits: list[WaitEdge] = []
     recovered: bool = False
     signature: str | None = None
+    # What to look at or try, where the finding tells.
+    next_step: str | None = None
 
 
 class Injection(Struct, omit_defaults=True):
@@ -301,3 +359,9 @@ class Run(Struct, kw_only=True):
     processes: list[Process] = []
     injections: list[Injection] = []
     notes: list[str] = []
+    # The job's programs that are not Python. Their threads have no frames.
+    programs: list[Process] = []
+    # Ranks that the world size promises and that no host or task reported.
+    unreported: list[int] = []
+    # The verdict that the run was stored with, where reading it has led to another.
+    stored_verdict: Verdict | None = None

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from debugtool.analysis.verdict import judge
+from debugtool.diagnosis import judge
 from debugtool.model import Collective, Frame, Frames, Process, Run, Thread, Wait
 
 

@@ -10,8 +10,8 @@ from made_runs import py
 from debugtool import store
 from debugtool.analysis.chain import ExceptionFacts, ThrowEvent, ThrowFacts, throw_behind
 from debugtool.analysis.ranks import Identity, place
-from debugtool.analysis.verdict import judge
 from debugtool.analysis.waits import recognise_waits
+from debugtool.diagnosis import judge
 from debugtool.evidence import add_evidence, run_from_logs
 from debugtool.launch.options import Options
 from debugtool.launch.outcome import exit_status

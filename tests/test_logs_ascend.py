@@ -7,7 +7,7 @@ from ascend_logs import START, joined, line, waited, write_log
 from harness import DBGRUN
 from made_runs import py, raised, rank, run_of, waiting_rank
 
-from debugtool.analysis.verdict import judge
+from debugtool.diagnosis import judge
 from debugtool.errors import DbgrunError
 from debugtool.evidence import add_evidence, logfile, run_from_logs, search
 from debugtool.render.formats import render

@@ -1,79 +1,104 @@
-"""The processes of a run, indexed by who started whom."""
+"""The processes of a job, indexed by who started whom."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import TypeVar
 
-from debugtool.analysis.waits import COMMUNICATION
-from debugtool.model import Process, ProcessKey, Run, Thread
+from debugtool.analysis.glue import user_frame, user_lines
+from debugtool.analysis.waits import communicates, is_idle
+from debugtool.frameworks import KNOWN
+from debugtool.model import Process, PythonException, Thread
+
+# The job cannot do without these.
+RANK_ROLES = ("rank", "scheduler", "server")
+
+Item = TypeVar("Item")
 
 
 class Family:
-    def __init__(self, run: Run) -> None:
-        self.processes = run.processes
-        self._by_key = {process.key: process for process in run.processes}
-        self._children: dict[ProcessKey, list[Process]] = defaultdict(list)
-        for process in run.processes:
+    def __init__(self, processes: list[Process]) -> None:
+        self.processes = processes
+        self._by_key = {(process.host, process.pid): process for process in processes}
+        self._children: dict[tuple[str, int], list[Process]] = defaultdict(list)
+        for process in processes:
             if process.parent is not None:
-                self._children[ProcessKey(process.host, process.parent)].append(process)
-        self.live = [process for process in run.processes if is_present(process)]
-        self.ranks = [process for process in self.live if process.role == "rank"]
-
-    @property
-    def principals(self) -> list[Process]:
-        """The processes whose progress is the job's progress."""
-        return self.ranks or [process for process in self.live if self.parent(process) is None] or self.live
+                self._children[process.host, process.parent].append(process)
 
     def find(self, host: str, pid: int) -> Process | None:
-        return self._by_key.get(ProcessKey(host, pid))
+        return self._by_key.get((host, pid))
 
     def parent(self, process: Process) -> Process | None:
         return None if process.parent is None else self.find(process.host, process.parent)
 
     def ancestors(self, process: Process) -> Iterator[Process]:
-        seen = {process.key}
-        while (parent := self.parent(process)) and parent.key not in seen:
-            seen.add(parent.key)
+        seen = {process.pid}
+        while (parent := self.parent(process)) and parent.pid not in seen:
+            seen.add(parent.pid)
             yield (process := parent)
 
     def children(self, process: Process) -> list[Process]:
-        return self._children.get(process.key, [])
+        """Without the bookkeepers, such as multiprocessing's resource tracker."""
+        children = self._children.get((process.host, process.pid), ())
+        return [child for child in children if child is not process and not is_bookkeeper(child)]
 
-    def helpers(self, process: Process) -> list[Process]:
-        """Its live children, but for ranks and multiprocessing's bookkeepers."""
-        return [
-            child
-            for child in self.children(process)
-            if is_present(child) and child.role != "rank" and child is not process and not _is_bookkeeper(child)
-        ]
-
-
-def is_present(process: Process) -> bool:
-    """It was there when the stacks were taken, even if it has been ended since."""
-    died_by_itself = process.failure is not None and not process.failure.consequence
-    return process.ended is None or (process.captured is not None and not died_by_itself)
+    def descendants(self, process: Process) -> list[Process]:
+        found = self.children(process)
+        for child in found:
+            # A file can claim any parents, even a ring of them.
+            found += (other for other in self.children(child) if other is not process)
+        return found
 
 
-def _is_bookkeeper(process: Process) -> bool:
-    return any("multiprocessing.resource_tracker" in word for word in process.command)
+def is_bookkeeper(process: Process) -> bool:
+    return any(mark in word for word in process.command for mark in KNOWN.bookkeepers)
+
+
+def is_copy(process: Process) -> bool:
+    """It runs its parent's code, as a worker does, and is no program in its own right."""
+    return process.forked or "--multiprocessing-fork" in process.command
+
+
+def working_threads(process: Process) -> list[Thread]:
+    """The threads that do the process's work: the main one, unless only others run the user's code."""
+    main = process.main_thread
+    if main and (user_lines(main.frames) or communicates(main) or process.program or not _has_handed_over(main)):
+        return [main]
+    own = [thread for thread in process.threads if user_frame(thread.frames) and not only_reports(thread)]
+    return own or ([main] if main else process.threads[:1])
+
+
+def _has_handed_over(main: Thread) -> bool:
+    """A main thread that waits for a lock, a thread or the GIL says itself whom it needs."""
+    return main.wait is None or is_idle(main) or main.wait.kind in ("io", "poll", "queue", "input")
+
+
+def own_thread_errors(process: Process) -> list[PythonException]:
+    """The exceptions that ended threads which ran the user's code."""
+    return [error for error in process.thread_exceptions if user_frame(error.frames)]
+
+
+def only_reports(thread: Thread) -> bool:
+    return thread.provides is not None and thread.provides.only_reports
 
 
 def communicating_thread(process: Process) -> Thread | None:
-    """The thread that waits for other ranks: the main one, or one that the main one waits for."""
+    """The thread that waits for other ranks on the process's behalf."""
     main = process.main_thread
-    if main is None or main.wait is None:
-        return None
-    if main.wait.kind in COMMUNICATION:
+    if communicates(main):
         return main
-    if main.wait.kind not in ("join", "lock"):
-        return None
-    return next((thread for thread in process.threads if thread.wait and thread.wait.kind in COMMUNICATION), None)
+    # As in a backward pass, a library's thread can communicate while the main one waits for it.
+    delegates = main is not None and main.wait is not None and main.wait.kind in ("join", "lock")
+    for thread in filter(communicates, process.threads):
+        if user_frame(thread.frames) or (delegates and thread.wait and thread.wait.kind != "rendezvous"):
+            return thread
+    return None
 
 
-def grouped(processes: Iterable[Process], key: Callable[[Process], Hashable]) -> list[list[Process]]:
+def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
     """The largest group first."""
-    groups: dict[Hashable, list[Process]] = defaultdict(list)
-    for process in processes:
-        groups[key(process)].append(process)
+    groups: dict[Hashable, list[Item]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
     return sorted(groups.values(), key=len, reverse=True)
 
 

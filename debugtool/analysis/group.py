@@ -10,8 +10,6 @@ from debugtool.analysis.glue import in_transport, is_telling
 from debugtool.analysis.names import base_name, short_function
 from debugtool.model import Failure, Frame, Frames, Process, PythonException, Thread, Throw
 
-_PEER_WAITS = ("collective", "send", "receive", "rendezvous", "finalize", "device")
-
 
 class Step(NamedTuple):
     """A frame without what differs between processes that run the same code: arguments, addresses and folders."""
@@ -36,16 +34,16 @@ class Group:
         return [member.rank for member in self.members if member.role == "rank" and member.rank is not None]
 
 
+def focused_threads(process: Process) -> list[Thread]:
+    """The threads that tell most, in that order."""
+    if not process.focus:
+        return [process.main_thread or process.threads[0]] if process.threads else []
+    by_tid = {thread.tid: thread for thread in process.threads}
+    return [by_tid[tid] for tid in process.focus if tid in by_tid]
+
+
 def leading_thread(process: Process) -> Thread | None:
-    return process.main_thread or next(iter(process.threads), None)
-
-
-def delegate_of(process: Process) -> Thread | None:
-    """The thread that waits for other ranks while the main thread waits for it, as in a backward pass."""
-    main = leading_thread(process)
-    if not (main and main.wait and main.wait.kind in ("join", "lock", "queue")):
-        return None
-    return next((thread for thread in process.threads if thread.wait and thread.wait.kind in _PEER_WAITS), None)
+    return next(iter(focused_threads(process)), None)
 
 
 def step_of(frame: Frame) -> Step:
@@ -119,7 +117,8 @@ def _process_key(process: Process) -> Hashable:
         process.role,
         failure and _failure_key(failure),
         None if located_by_failure else place_of(thread) if thread else process.status,
-        (delegate := delegate_of(process)) and place_of(delegate),
+        tuple(map(place_of, focused_threads(process)[1:])) if process.focus else (),
+        process.attempt,
         frozenset(map(_exception_key, process.thread_exceptions)),
     )
 

@@ -1,30 +1,15 @@
 """What became of injected faults. It comes after the verdict, which must find the culprit without their help."""
 
-from debugtool.analysis.failure import RANK_ROLES
-from debugtool.analysis.names import process_label
+from debugtool.analysis.family import RANK_ROLES
 from debugtool.model import Injection, Process, Run
 
 
-def account_for_injections(run: Run) -> None:
-    """Sets `Injection.recovered`, and says so in the verdict."""
+def mark_recovered_injections(run: Run) -> None:
     fired = sorted((entry for entry in run.injections if entry.fired), key=lambda entry: entry.time or 0)
-    if not run.injections:
-        return
-    by_key = {process.key: process for process in run.processes}
-    verdict = run.verdict
-    sentences = []
+    by_key = {process.key: process for process in run.processes} if fired else {}
     for injection in fired:
         target = by_key.get(injection.process) if injection.process else None
         injection.recovered = _recovered(injection, target, fired[-1], run)
-        where = f" into {process_label(target)}" if target else ""
-        result = {True: "; the job recovered", False: "; the job did not recover", None: ""}[injection.recovered]
-        sentences.append(f"injected{where}: {injection.spec}{result}")
-    never = "never fired" if run.status is not None else "had not fired"
-    sentences += [f"an injection {never}: {entry.spec}" for entry in run.injections if not entry.fired]
-    if fired and verdict.kind == "ok" and run.status == 0:
-        verdict.summary = f"the job finished, and recovered from {'each' if fired[1:] else 'the'} injected fault"
-        verdict.recovered = True
-    verdict.summary = "\n".join([verdict.summary, *sentences])
 
 
 def _recovered(injection: Injection, target: Process | None, last: Injection, run: Run) -> bool | None:

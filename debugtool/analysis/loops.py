@@ -1,6 +1,7 @@
 """Reading Python source to tell a loop that only waits from one that works or counts to an end."""
 
 import ast
+import re
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
@@ -14,7 +15,9 @@ _POLLS = {
     *("check", "locked", "Test", "test", "Testall", "testall", "Testany", "Iprobe", "iprobe", "Improbe"),
 }
 _REPORTS = {"print", "debug", "info", "warning", "flush"}
-_CLOCKS = {"time", "monotonic", "perf_counter", "now", "utcnow", "time_ns", "monotonic_ns", "process_time"}
+CLOCKS = {"time", "monotonic", "perf_counter", "now", "utcnow", "time_ns", "monotonic_ns", "process_time"}
+_FILE_TESTS = ("exists", "is_file", "isfile")
+_DEADLINE = re.compile(r"(?i)time_?d?_?out|deadline|expir|max_")
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 
 
@@ -22,18 +25,38 @@ class LoopSpan(NamedTuple):
     first: int
     last: int
     kind: Loop | None
+    # It tries something, and sleeps and tries again if that raises.
+    retries: bool = False
+    mentions_deadline: bool = False
+    # The file that it looks for, as the source names it.
+    file: str | None = None
+
+
+@lru_cache(maxsize=64)
+def parse(source: str) -> ast.Module:
+    """Source that does not parse is taken as empty."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return ast.Module([], [])
 
 
 @lru_cache(maxsize=64)
 def loops_in(source: str) -> list[LoopSpan]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
-        return []
-    loops = [node for node in ast.walk(tree) if isinstance(node, ast.While | ast.For)]
-    return [LoopSpan(loop.lineno, loop.end_lineno or loop.lineno, _kind(loop)) for loop in loops]
+    return [
+        LoopSpan(
+            loop.lineno,
+            loop.end_lineno or loop.lineno,
+            _kind(loop),
+            _retries(loop),
+            any(map(_DEADLINE.search, _named(loop))),
+            _polled_file(loop),
+        )
+        for loop in ast.walk(parse(source))
+        if isinstance(loop, ast.While | ast.For)
+    ]
 
 
 def loop_at(source: str, line: int) -> LoopSpan | None:
@@ -59,7 +82,11 @@ def _kind(loop: ast.While | ast.For) -> Loop | None:
         return "bounded"
     statements = list(_statements(loop))
     branches = [node for node in statements if isinstance(node, ast.If)]
-    exits = [loop.test, *(node.test for node in branches if isinstance(node.body[-1], ast.Break | ast.Return))]
+    exits = [
+        loop.test,
+        *(node.test for node in branches if isinstance(node.body[-1], ast.Break | ast.Return | ast.Raise)),
+    ]
+    exits += (node.test for node in statements if isinstance(node, ast.Assert))
     if any(_runs_out(test, statements) for test in exits):
         return "bounded"
     tested = set().union(*(_named(test) for test in [loop.test, *(node.test for node in branches)]))
@@ -69,9 +96,22 @@ def _kind(loop: ast.While | ast.For) -> Loop | None:
     methods = {
         node.func.attr for node in ast.walk(loop) if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
     }
-    if methods & _POLLS and called <= _POLLS | _SLEEPS | _REPORTS | _CLOCKS | {"any", "all"}:
+    if methods & _POLLS and called <= _POLLS | _SLEEPS | _REPORTS | CLOCKS | {"any", "all"}:
         return "polling"
     return "sleeping" if called & _SLEEPS or _has_time_out(loop) else None
+
+
+def _retries(loop: ast.While | ast.For) -> bool:
+    attempts = [statement for statement in loop.body if isinstance(statement, ast.Try) and statement.handlers]
+    ends = (statement for attempt in attempts for statement in (*attempt.body, *attempt.orelse))
+    return "sleep" in _called(loop) and any(isinstance(statement, ast.Break | ast.Return) for statement in ends)
+
+
+def _polled_file(loop: ast.While | ast.For) -> str | None:
+    for call in ast.walk(loop):
+        if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute) and call.func.attr in _FILE_TESTS:
+            return ast.unparse(call.args[0] if call.args else call.func.value)
+    return None
 
 
 def _has_time_out(node: ast.AST) -> bool:
@@ -82,10 +122,10 @@ def _runs_out(test: ast.expr, statements: list[ast.stmt]) -> bool:
     """Whether the test looks at the clock, or at something that the loop counts or consumes."""
     counted = {ast.unparse(node.target) for node in statements if isinstance(node, ast.AugAssign)}
     for node in statements:
-        if isinstance(node, ast.Assign) and (_called(node) & _CLOCKS or _named(node.value) & _named(node.targets[0])):
+        if isinstance(node, ast.Assign) and (_called(node) & CLOCKS or _named(node.value) & _named(node.targets[0])):
             counted |= _named(node.targets[0])
     timed = any(
-        isinstance(node, ast.Compare) and isinstance(node.ops[0], _ORDERINGS) and _called(node) & _CLOCKS
+        isinstance(node, ast.Compare) and isinstance(node.ops[0], _ORDERINGS) and _called(node) & CLOCKS
         for node in ast.walk(test)
     )
     return timed or bool(_named(test) & counted)
@@ -99,5 +139,5 @@ def _only_waits(statement: ast.stmt, tested: set[str]) -> bool:
         return (getattr(function, "attr", None) or getattr(function, "id", "")) in _SLEEPS | _POLLS | _REPORTS
     if isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign):
         targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-        return _called(statement) <= _CLOCKS | {"min"} or any(_named(target) & tested for target in targets)
+        return _called(statement) <= CLOCKS | {"min"} or any(_named(target) & tested for target in targets)
     return not isinstance(statement, ast.For | ast.While)

@@ -1,10 +1,10 @@
-"""The names by which reports call functions, places, ranks and processes."""
+"""The names by which reports call functions, places and ranks."""
 
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from debugtool.model import Frame, Process
+from debugtool.model import Frame
 
 _NOISE = re.compile(r" ?\[(?:clone |abi:)[^\[\]]*\]|\(anonymous namespace\)::|^(?:non-virtual|virtual) thunk to ")
 _SYMBOL_SUFFIX = re.compile(r"@|\.(?:cold|part|isra|constprop|lto_priv|llvm|localalias)\b")
@@ -18,8 +18,6 @@ _CLOSERS = {"(": ")", "<": ">", "{": "}", "[": "]"}
 _QUALIFIERS = frozenset({"const", "volatile", "noexcept", "mutable", "&", " "})
 _LAMBDA_CALL = re.compile(r"(\{lambda[#\d]*\})::operator\(\)(?:<\.\.\.>)?")
 _CYTHON = re.compile(r"__pyx_(pw|pf|f|gb)_(\d\w+)")
-
-_ROLE_LABELS = {"main": "the main process", "launcher": "the launcher", "scheduler": "the scheduler"}
 
 
 @lru_cache(maxsize=65_536)
@@ -114,22 +112,3 @@ def rank_ranges(ranks: Iterable[int]) -> str:
         else:
             spans.append([rank, rank])
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
-
-
-def ranks_label(ranks: Iterable[int]) -> str:
-    """`rank 1` or `ranks 0,2-7`."""
-    distinct = set(ranks)
-    if not distinct:
-        return "no rank"
-    return f"{'rank' if len(distinct) == 1 else 'ranks'} {rank_ranges(distinct)}"
-
-
-def process_label(process: Process) -> str:
-    """A noun phrase for the middle of a sentence."""
-    if process.role == "rank":
-        return f"process {process.pid}" if process.rank is None else f"rank {process.rank}"
-    if process.role in _ROLE_LABELS:
-        return _ROLE_LABELS[process.role]
-    noun = "child process" if process.role == "child" else process.role
-    owner = "" if process.worker_of is None else f" of rank {process.worker_of}"
-    return f"{noun} {process.pid}{owner}"

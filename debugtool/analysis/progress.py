@@ -1,131 +1,116 @@
-"""Whether a job that looks still is hung. Only a proof may end a job; anything less is a suspicion."""
+"""Whether a job that looks still may be ended. That needs proof: nothing that it waits for can move by itself."""
 
-from typing import Literal, NamedTuple
+from functools import cached_property
 
-from debugtool.analysis.family import Family, communicating_thread
-from debugtool.analysis.names import process_label
-from debugtool.analysis.phrases import doing, own_site, site
-from debugtool.analysis.waits import COMMUNICATION, DATALOADER, FUTURE, STOP_SIGNAL, SUBPROCESS, user_frame
-from debugtool.model import Process, Run, Thread
+from debugtool.analysis.actors import Absence, Actor, Node
+from debugtool.analysis.findings import Progress, Reason, State
+from debugtool.analysis.glue import user_frame
+from debugtool.analysis.job_graph import JobGraph
+from debugtool.analysis.local_edges import is_pacing
+from debugtool.analysis.waits import call_behind, communicates, is_idle
+from debugtool.frameworks.python import CHILD, STOP_SIGNAL
+from debugtool.model import Thread
 
-State = Literal["blocked", "undecided", "progress"]
-_ORDER: tuple[State, ...] = ("blocked", "undecided", "progress")
-# A sleep that ends within this many seconds, or ten times the stall, is taken to be meant.
-_SHORT_SLEEP = 60.0
-
-
-class Assessment(NamedTuple):
-    state: State
-    # Why it is not blocked, as a sentence.
-    reason: str = ""
+# A deadline is in reach if it lies within this many seconds, or ten times the stall.
+_REACH = 120.0
+_STATES: dict[Reason, State] = {"input": "progress", "moving": "progress"}
 
 
-_BLOCKED = Assessment("blocked")
-
-
-def _liveliest(assessments: list[Assessment]) -> Assessment:
-    return max(assessments, key=lambda assessment: _ORDER.index(assessment.state), default=_BLOCKED)
-
-
-def assess(run: Run) -> Assessment:
-    family = Family(run)
-    patience = max(_SHORT_SLEEP, 10 * (run.stalled or 0))
-    principals = family.principals
-    found = [_process(process, family, patience, 0) for process in principals]
-    keys = {process.key for process in principals}
-    # Whoever has just sent the signal that ends a job is bound to be moving.
-    for process in family.live if run.trigger != "signal" else ():
-        main = None if process.key in keys or process.role == "worker" else process.main_thread
-        if main and (process.role in ("server", "scheduler") or user_frame(main.frames)):
-            found.append(_sign_of_work(process, main))
-    seen = {process.rank for process in run.processes}
-    remote = next(
-        (rank for rank in family.ranks if rank.spans_hosts and len(seen - {None}) < (rank.world_size or 0)), None
+def assess(graph: JobGraph, stalled: float | None) -> Progress:
+    actors = graph.actors
+    if not actors.principals:
+        return Progress("undecided", "nothing_captured")
+    roots = graph.waiting_roots()
+    # A process that has failed and is still there may be on its way out.
+    roots += (
+        actors.of_thread(root.process, main)
+        for root in list(roots)
+        if root.state == "failed" and (main := root.process.main_thread)
     )
-    if remote and all(map(communicating_thread, family.ranks)):
-        found.append(Assessment("undecided", "the ranks here may be waiting for a busy rank that dbgrun does not see"))
-    return _liveliest(found) if principals else Assessment("undecided", "no process was captured")
+    awaited = graph.reach(roots)
+    services = [process for process in actors.family.processes if process.role in ("server", "scheduler")]
+    beside = (node for process in (*actors.principals, *services) for node, _ in graph.local.beside(process))
+    needed = set(awaited)
+    around = [node for node in graph.reach([*awaited, *beside], possible=True) if node not in needed]
+    ranks_wait = any(communicates(root.thread) for root in roots)
+    judge = _Judge(graph, max(_REACH, 10 * (stalled or 0)), ranks_wait)
+
+    signs = [(node, reason) for node in awaited if (reason := judge.of_awaited(node))]
+    moving = tuple(node for node, reason in signs if reason == "moving" and isinstance(node, Actor))
+    found = [(_STATES.get(reason, "undecided"), reason, node) for node, reason in signs]
+    for node in around:
+        if isinstance(node, Actor) and node.thread and (reason := judge.of_bystander(node, node.thread)):
+            # Work that nobody waits for is no progress, though it would be lost if the job were ended.
+            is_work = (
+                reason == "moving" and not (ranks_wait or is_pacing(node.thread)) and user_frame(node.thread.frames)
+            )
+            found.append(("progress" if is_work else "undecided", reason, node))
+    threads = tuple(node for node in awaited if isinstance(node, Actor) and node.state == "alive")
+    if not found:
+        return Progress("blocked", awaited=threads)
+    state, reason, node = min(found, key=lambda entry: entry[0] != "progress")
+    return Progress(state, reason, node if isinstance(node, Actor) else None, threads, moving)
 
 
-def _sign_of_work(process: Process, thread: Thread) -> Assessment:
-    label = process_label(process) if thread.tid == process.pid else f"thread {thread.tid} of {process_label(process)}"
-    if thread.wait and thread.wait.kind == "input":
-        return Assessment("progress", f"{label} is waiting for input{own_site(thread.frames)}")
-    if thread.motion == "moving":
-        # Libraries keep threads that log and send heartbeats whatever happens to the job.
-        meant = thread.tid == process.pid or user_frame(thread.frames) is not None
-        return Assessment("progress" if meant else "undecided", f"{label} is moving; it is now {doing(thread)}")
-    spins_to_wait = thread.wait is not None and thread.wait.kind in (*COMMUNICATION, "poll", "gil", "idle")
-    if (thread.busy and not spins_to_wait) or (thread.wait is None and thread.motion != "stuck" and thread.frames):
-        return Assessment("undecided", f"{label} is still computing{site(thread.frames)}")
-    return _BLOCKED
+class _Judge:
+    """Gives the reason why a node may yet move, or None."""
 
+    def __init__(self, graph: JobGraph, reach: float, ranks_wait: bool) -> None:
+        self._graph, self._reach, self._ranks_wait = graph, reach, ranks_wait
 
-def _ends_by_itself(process: Process, thread: Thread, patience: float) -> Assessment:
-    wait, label = thread.wait, process_label(process)
-    if wait is None or wait.kind in (*COMMUNICATION, "poll", "gil", "idle") or wait.call == DATALOADER:
-        return _BLOCKED
-    if wait.call == STOP_SIGNAL:
-        return Assessment("undecided", f"{label} is {doing(thread)}")
-    importing = any("importlib._bootstrap" in (frame.file or "") for frame in thread.frames)
-    if wait.kind == "sleep" and importing:
-        return Assessment("undecided", f"{label} is in a slow import{own_site(thread.frames)}")
-    if _wakes_soon(thread, patience) or (wait.kind in ("sleep", "io", "queue") and thread.motion == "spinning"):
-        return Assessment("undecided", f"{label} is {doing(thread)}, which may end by itself")
-    return _BLOCKED
+    def of_awaited(self, node: Node) -> Reason | None:
+        if isinstance(node, Absence):
+            return "out_of_view" if node.why == "out_of_view" else None
+        if not isinstance(node, Actor) or node.state not in ("alive", "unseen"):
+            return None
+        thread, is_end = node.thread, not self._graph.needs(node)
+        if thread is None or not (thread.frames or node.process.program):
+            return "uncaptured"
+        if thread.wait and thread.wait.kind == "input":
+            return "input"
+        if node.process.program and any(each.busy or each.motion == "moving" for each in node.process.threads):
+            return "moving"
+        if reason := self._by_itself(thread, is_end):
+            return reason
+        if is_end and (node.process.program or (thread.wait and thread.wait.call == CHILD)):
+            return "program"
+        if communicates(thread) and node.process.spans_hosts and self._waits_past_the_view:
+            return "out_of_view"
+        # Ranks that wait for a server show that it should have been served by now.
+        return "serving" if thread.needs and thread.needs.listens and not self._ranks_wait else None
 
+    @cached_property
+    def _waits_past_the_view(self) -> bool:
+        """Every rank here waits for others, and some of those were not captured."""
+        actors = self._graph.actors
+        size = max(rank.world_size or 0 for rank in actors.principals)
+        return len({rank.rank for rank in actors.ranks}) < size and all(map(actors.communicating, actors.principals))
 
-def _process(process: Process, family: Family, patience: float, depth: int) -> Assessment:
-    main = process.main_thread
-    if main is None or not main.frames:
-        return Assessment("undecided", f"{process_label(process)} could not be captured")
-    found = [_sign_of_work(process, main), _ends_by_itself(process, main, patience)]
-    others = [thread for thread in process.threads if thread is not main]
-    if main.wait and main.wait.kind in COMMUNICATION:
-        # It waits for its peers, so only a thread of the user's own could yet change anything.
-        signs = [_sign_of_work(process, thread) for thread in others if user_frame(thread.frames)]
-        return _liveliest(found + [sign._replace(state="undecided") for sign in signs if sign.state != "blocked"])
-    for thread in _awaited(main, others):
-        found.append(_sign_of_work(process, thread))
-        if _shut_out(main, thread):
-            continue
-        if user_frame(thread.frames):
-            found.append(_ends_by_itself(process, thread, patience))
-        elif _has_an_errand(thread, main) and _wakes_soon(thread, patience):
-            found.append(Assessment("undecided", f"a timer of {process_label(process)} runs out soon"))
-    helpers = family.helpers(process) if depth < 8 else []
-    found += [_process(helper, family, patience, depth + 1) for helper in helpers]
-    if main.wait and main.wait.call == SUBPROCESS and not helpers:
-        found.append(Assessment("undecided", f"{process_label(process)} waits for a program that is not Python"))
-    return _liveliest(found)
+    def of_bystander(self, actor: Actor, thread: Thread) -> Reason | None:
+        return self._by_itself(thread, is_end=True) if actor.state == "alive" else None
 
-
-def _wakes_soon(thread: Thread, patience: float) -> bool:
-    return thread.sleep_left is not None and thread.sleep_left < patience
-
-
-def _has_an_errand(thread: Thread, main: Thread) -> bool:
-    """A thread with none of the user's frames may still act for the user, unlike a library's heartbeat."""
-    files = [frame.file or "" for frame in thread.frames if frame.kind == "python"]
-    is_timer = bool(files) and all(file.endswith("/threading.py") for file in files)
-    serves_futures = any(file.endswith(("/concurrent/futures/thread.py", "/asyncio/base_events.py")) for file in files)
-    return thread.gil != "waits" and (
-        is_timer or (serves_futures and main.wait is not None and main.wait.call == FUTURE)
-    )
-
-
-def _shut_out(main: Thread, thread: Thread) -> bool:
-    """While the main thread blocks with the GIL in hand, no other Python thread can do anything."""
-    return main.gil == "holds" and any(frame.kind == "python" for frame in thread.frames)
-
-
-def _awaited(main: Thread, others: list[Thread]) -> list[Thread]:
-    """The threads that could end the main thread's wait. Where their waits close a ring, only those in it."""
-    by_tid = {thread.tid: thread for thread in [main, *others]}
-    holder = next((thread for thread in by_tid.values() if thread.gil == "holds"), None)
-    ring, thread = [main], main
-    while following := holder if thread.gil == "waits" else by_tid.get(thread.blocked_by or -1):
-        if any(following is seen for seen in ring):
-            return ring[1:]
-        ring.append(thread := following)
-    return others
+    def _by_itself(self, thread: Thread, is_end: bool) -> Reason | None:
+        wait = thread.wait
+        if thread.motion == "moving":
+            if not (thread.only_writes and wait and wait.kind in ("sleep", "poll")):
+                return "moving"
+            if is_end:
+                return "logging"
+        if wait is None:
+            return "computing" if thread.busy or (thread.motion != "stuck" and thread.frames) else None
+        if thread.needs and thread.needs.timed:
+            return "deadline"
+        call = call_behind(thread)
+        # These wake again and again only to look, and their time-outs end in an error if they end at all.
+        if communicates(thread) or wait.kind in ("poll", "gil") or (call and call.retries):
+            return None
+        if wait.call == STOP_SIGNAL:
+            return "stopped"
+        if thread.busy and not is_idle(thread):
+            return "computing"
+        if wait.kind == "sleep" and any("importlib._bootstrap" in (frame.file or "") for frame in thread.frames):
+            return "importing"
+        # Whoever gives a request a time-out has chosen how long it may take.
+        reach = float("inf") if wait.kind == "io" and is_end and thread.needs and thread.needs.channel else self._reach
+        ends_soon = thread.sleep_left is not None and thread.sleep_left < reach
+        return "deadline" if ends_soon or thread.motion == "spinning" else None

@@ -1,84 +1,22 @@
 """Which process is which rank, from what launchers put in the environment and what the processes say."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
+
+from debugtool.frameworks import KNOWN
+from debugtool.frameworks.facts import Variables
 
 if TYPE_CHECKING:
     from debugtool.model import Role
 
-Variables = Mapping[str, str]
-
-
-class Scheme(NamedTuple):
-    """One launcher's variables. A name that is missing from the environment raises KeyError in `rank`."""
-
-    names: tuple[str, ...]
-    rank: Callable[[Variables], int]
-    size: Callable[[Variables], int]
-    local_size: str = ""
-
-
-def _plain(rank: str, size: str, local_size: str = "", *others: str) -> Scheme:
-    return Scheme((rank, size, local_size, *others), lambda env: int(env[rank]), lambda env: int(env[size]), local_size)
-
-
-def _byteps_rank(env: Variables) -> int:
-    if "BYTEPS_GLOBAL_RANK" in env:
-        return int(env["BYTEPS_GLOBAL_RANK"])
-    return int(env.get("BYTEPS_LOCAL_RANK", 0)) + int(env["DMLC_WORKER_ID"]) * int(env.get("BYTEPS_LOCAL_SIZE", 1))
-
-
-def _lightning_rank(env: Variables) -> int:
-    if int(env.get("NODE_RANK", 0)):
-        raise KeyError("NODE_RANK")  # no variable gives the ranks on each node, so the process group has to tell
-    return int(env["LOCAL_RANK"])
-
-
-# Launchers that usually run inside others come first.
-SCHEMES = (
-    _plain("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "LOCAL_RANK", "TORCHELASTIC_RUN_ID"),
-    _plain("HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_SIZE"),
-    Scheme(
-        ("BYTEPS_GLOBAL_RANK", "BYTEPS_LOCAL_RANK", "BYTEPS_LOCAL_SIZE", "DMLC_WORKER_ID", "DMLC_NUM_WORKER"),
-        _byteps_rank,
-        lambda env: int(env["DMLC_NUM_WORKER"]) * int(env.get("BYTEPS_LOCAL_SIZE", 1)),
-    ),
-    _plain("DMLC_TASK_ID", "DMLC_NUM_WORKER"),
-    _plain("MS_NODE_ID", "MS_WORKER_NUM"),
-    Scheme(("RANK_ID", "RANK_SIZE"), lambda env: int(env["RANK_ID"]), lambda env: int(env["RANK_SIZE"])),
-    _plain("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
-    _plain("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE"),
-    _plain("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),
-    Scheme(("LOCAL_RANK", "NODE_RANK", "WORLD_SIZE"), _lightning_rank, lambda env: int(env["WORLD_SIZE"])),
-    _plain("SLURM_PROCID", "SLURM_NTASKS"),
-    _plain("PMIX_RANK", "PMIX_SIZE"),
-)
-SERVICE_ROLES: "dict[tuple[str, str], Role]" = {
-    ("MS_ROLE", "MS_SCHED"): "scheduler",
-    ("MS_ROLE", "MS_PSERVER"): "server",
-    ("MS_ROLE", "MS_SERVER"): "server",
-    ("DMLC_ROLE", "scheduler"): "scheduler",
-    ("DMLC_ROLE", "server"): "server",
-}
-_MASTER_ADDRESSES = ("MASTER_ADDR", "MS_SCHED_HOST", "DMLC_PS_ROOT_URI")
-# Where a process writes the logs that debugtool.evidence reads. Scripts often set these themselves.
-_LOG_PLACES = (
-    *("ASCEND_PROCESS_LOG_PATH", "ASCEND_WORK_PATH", "DUMP_GE_GRAPH", "DUMP_GRAPH_PATH"),
-    *("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE"),
-)
+_SCHEMES = sorted(KNOWN.rank_variables, key=lambda scheme: scheme.depth)
 VARIABLES = frozenset(
-    [name for scheme in SCHEMES for name in scheme.names if name]
-    + [name for name, _ in SERVICE_ROLES]
-    + [*_MASTER_ADDRESSES, *_LOG_PLACES, "SLURM_STEP_NUM_NODES"]
+    [name for scheme in _SCHEMES for name in scheme.names if name]
+    + [name for name, _, _ in KNOWN.service_roles]
+    + [*KNOWN.master_addresses, *KNOWN.log_places, "SLURM_STEP_NUM_NODES"]
 )
-LAUNCHERS = frozenset(
-    {"torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate", "deepspeed", "horovodrun"}
-    | {"msrun", "bpslaunch", "dbgrun"}
-)
-# Launchers that set these in their own environment before each start, so that their last child seems to inherit them.
-_SET_FOR_CHILDREN = {"msrun": ("MS_NODE_ID", "RANK_ID")}
 
 
 @dataclass
@@ -123,7 +61,7 @@ def _number(read: Callable[[Variables], int], variables: Variables) -> int | Non
 
 def claim_in(variables: Variables, inherited: Variables) -> _Claim | None:
     """The rank in the variables that were set for this very process, so the innermost launcher wins."""
-    for scheme in SCHEMES:
+    for scheme in _SCHEMES:
         is_own = any(name in variables and variables[name] != inherited.get(name) for name in scheme.names)
         if is_own and (rank := _number(scheme.rank, variables)) is not None:
             local_size = variables.get(scheme.local_size, "")
@@ -156,7 +94,7 @@ def place(identities: Iterable[Identity]) -> dict[int, Placement]:
 
 
 def _claims_of(children: list[Identity], parent: Identity | None) -> dict[int, _Claim]:
-    handed_out = _SET_FOR_CHILDREN.get(program_of(parent.command), ()) if parent else ()
+    handed_out = dict(KNOWN.set_for_children).get(program_of(parent.command), ()) if parent else ()
     inherited = {name: value for name, value in parent.variables.items() if name not in handed_out} if parent else {}
     parent_claim = claim_in(inherited, {})
     several_arguments = len({child.argument_rank for child in children} - {None}) > 1
@@ -198,7 +136,7 @@ def program_of(command: list[str]) -> str:
 
 
 def _is_known_launcher(identity: Identity) -> bool:
-    return not (identity.forked or identity.multiprocessing) and program_of(identity.command) in LAUNCHERS
+    return not (identity.forked or identity.multiprocessing) and program_of(identity.command) in KNOWN.launchers
 
 
 def _is_first_among_equals(identity: Identity, children: list[Identity], claims: dict[int, _Claim]) -> bool:
@@ -210,7 +148,7 @@ def _is_first_among_equals(identity: Identity, children: list[Identity], claims:
 
 
 def _service_role(identity: Identity) -> "Role | None":
-    return next((role for (name, value), role in SERVICE_ROLES.items() if identity.variables.get(name) == value), None)
+    return next((role for name, value, role in KNOWN.service_roles if identity.variables.get(name) == value), None)
 
 
 def _placement(identity: Identity, above: Placement | None, claim: _Claim | None, is_launcher: bool) -> Placement:
@@ -233,5 +171,5 @@ def _spans_hosts(variables: Variables, claim: _Claim) -> bool:
         return claim.local_size < claim.size
     if "SLURM_STEP_NUM_NODES" in variables:
         return variables["SLURM_STEP_NUM_NODES"] != "1"
-    masters = [variables[name] for name in _MASTER_ADDRESSES if name in variables]
+    masters = [variables[name] for name in KNOWN.master_addresses if name in variables]
     return any(not master.startswith(("127.", "localhost", "::1")) for master in masters)

@@ -1,9 +1,11 @@
 """A short name for a failure that is the same each time it happens, so that duplicates can be searched for."""
 
 import hashlib
+import re
 from itertools import islice
 
 from debugtool.analysis.glue import is_telling, telling_frame
+from debugtool.analysis.group import leading_thread
 from debugtool.analysis.names import base_name, short_function
 from debugtool.model import Failure, Frame, Frames, Process, Run, Thread, Throw
 
@@ -11,6 +13,12 @@ _DIGITS = 10
 _PYTHON_CALLERS = 4
 # A polling loop is in one of these at one sample and between them at the next.
 _PASSING_WAITS = ("sleep", "poll")
+# glibc's last words before it aborts. One damaged heap trips different checks from run to run, so those are one kind.
+_ABORTS = {
+    "assert": re.compile(r"^(?!.*malloc\.c).*Assertion .* failed"),
+    "stack": re.compile(r"stack smashing|buffer overflow"),
+    "heap": re.compile(r"free|alloc|chunk|corrupt"),
+}
 
 
 def signature(run: Run) -> str | None:
@@ -32,12 +40,14 @@ def _traits(process: Process, *, hung: bool) -> list[str]:
     # Whoever ends a hung job leaves a failure that says nothing about the hang.
     if failure and not (hung and (failure.consequence or failure.kind == "killed")):
         return _failure_traits(failure)
-    thread = process.main_thread or next(iter(process.threads), None)
+    thread = leading_thread(process)
     return _waiting_traits(thread) if thread else []
 
 
 def _failure_traits(failure: Failure) -> list[str]:
     traits = [failure.kind, failure.signal or ""]
+    if failure.signal == "SIGABRT":
+        traits += islice((kind for kind, words in _ABORTS.items() if words.search(failure.detail or "")), 1)
     for exception in failure.exceptions:
         traits += [exception.type, *_python_callers(exception.frames), *_throw_traits(exception.throw)]
     traits += _throw_traits(failure.throw)
@@ -70,7 +80,7 @@ def _python_callers(frames: Frames) -> list[str]:
 def _waiting_traits(thread: Thread) -> list[str]:
     own = [_name(frame) for frame in thread.frames if frame.kind == "python" and frame.user]
     if thread.wait and thread.wait.kind not in _PASSING_WAITS:
-        return [thread.wait.call, *own[:_PYTHON_CALLERS]]
+        return [thread.wait.call.partition(" on ")[0], *own[:_PYTHON_CALLERS]]
     return own[-1:] if thread.motion == "moving" and thread.loop in (None, "bounded") else own[:_PYTHON_CALLERS]
 
 

@@ -33,17 +33,29 @@ class _Counters(NamedTuple):
 class _History:
     counters: _Counters
     woke: float = 0.0
-    moved: float = 0.0
+    # When it last wrote anything, and when it last moved real data.
+    wrote: float = 0.0
+    worked: float = 0.0
     share: float = 0.0
 
 
 class Motion(NamedTuple):
     kind: Literal["stuck", "spinning", "moving"]
     busy: bool
+    # Seconds since it changed its line or moved real data.
+    still: float
+    only_writes: bool
 
 
-def position(thread: PythonThread, directory: str, started: float | None) -> tuple[Hashable, Loop | None]:
-    """Where a thread is, and in what kind of loop. All the lines of a loop that only waits are one place."""
+class Position(NamedTuple):
+    place: Hashable
+    loop: Loop | None
+    # In a loop that only waits or tries again, whose lines are all one place and whose log lines are no progress.
+    marks_time: bool = False
+
+
+def position(thread: PythonThread, directory: str, started: float | None) -> Position:
+    """Where a thread is, and in what kind of loop."""
     steps: list[tuple[str, str, int]] = []
     kind = None
     paths = [absolute(frame.file, directory) for frame in thread.frames]
@@ -51,11 +63,11 @@ def position(thread: PythonThread, directory: str, started: float | None) -> tup
     for depth, frame in reversed(list(enumerate(thread.frames))):
         path = paths[depth]
         loop = loop_at("".join(source_lines(path, started)), frame.line) if is_user_file(path) else None
-        if loop and (loop.kind == "sleeping" or (loop.kind == "polling" and depth == innermost_own)):
-            return (*steps, (frame.function, frame.file, loop.first)), loop.kind
+        if loop and (loop.kind == "sleeping" or loop.retries or (loop.kind == "polling" and depth == innermost_own)):
+            return Position((*steps, (frame.function, frame.file, loop.first)), loop.kind, marks_time=True)
         kind = (loop.kind if loop.kind == "bounded" else None) if loop else kind
         steps.append((frame.function, frame.file, frame.line))
-    return tuple(steps), kind
+    return Position(tuple(steps), kind)
 
 
 def _counters(pid: int, tid: int) -> _Counters:
@@ -74,20 +86,23 @@ class Activity:
     def __init__(self, pid: int, started: float) -> None:
         self._pid, self._started = pid, started
         self._threads: dict[int, _History] = {}
-        self._places: dict[int, tuple[Hashable, float]] = {}
+        self._places: dict[int, tuple[Position, float]] = {}
+        self._pthreads: dict[int, int] = {}
         self._resident = 0
         self._pauses = 0
         self.samples = 0
         self.sampled_at = 0.0
-        # When the main thread last changed its line or wrote something; when any thread last moved real data.
-        self.moved_at = self.worked_at = time.monotonic()
+        # When the main thread last made progress.
+        self.moved_at = time.monotonic()
 
     def note_pause(self) -> None:
         """Being stopped wakes every thread, which is no sign of life."""
         self._pauses += 1
 
     def note_progress(self) -> None:
-        self.moved_at = self.worked_at = time.monotonic()
+        self.moved_at = time.monotonic()
+        for history in self._threads.values():
+            history.worked = self.moved_at
 
     def main_has_run(self) -> bool:
         history = self._threads.get(self._pid)
@@ -100,13 +115,16 @@ class Activity:
             with suppress(OSError, KeyError):
                 threads[tid] = self._update(tid, now)
         self._threads, self._pauses = threads, 0
-        resident = procfs.stat(self._pid).resident
-        if abs(resident - self._resident) > _BULK_GROWTH:
-            self._resident, self.worked_at = resident, now
         if python is not None:
             self._update_places(python, directory, now)
-        if self._pid in threads:
-            self.moved_at = max(self.moved_at, threads[self._pid].moved)
+        resident = procfs.stat(self._pid).resident
+        if abs(resident - self._resident) > _BULK_GROWTH:
+            self._resident = resident
+            # The kernel does not count what a socket receives, so memory is the only sign of a download.
+            for tid, history in threads.items():
+                if history.woke == now and not self._marks_time(tid):
+                    history.worked = now
+        self.moved_at = max(self.moved_at, self.progress_time(self._pid) or 0)
         self.samples += 1
         self.sampled_at = now
 
@@ -114,38 +132,59 @@ class Activity:
         after = _counters(self._pid, tid)
         history = self._threads.get(tid)
         if history is None:
-            return _History(after, woke=now, moved=now)
+            return _History(after, woke=now, worked=now)
         switches, cpu, read, written, writes = (new - old for new, old in zip(after, history.counters, strict=True))
         history.counters, history.share = after, cpu / max(now - self.sampled_at, 0.2)
         if switches > self._pauses * _SWITCHES_PER_PAUSE or cpu > 0.015:
             history.woke = now
         if read + written > _BULK_BYTES:
-            history.moved = self.worked_at = now
+            history.worked = now
         elif written != writes * _WAKEUP_BYTES:  # event loops wake each other with 8-byte writes
-            history.moved = now
+            history.wrote = now
         return history
 
     def _update_places(self, python: list[PythonThread], directory: str, now: float) -> None:
         places = {}
         main = main_python_thread(self._pid, python)
+        self._pthreads = {tid: pthread for tid, pthread in self._pthreads.items() if tid in self._threads}
         for thread in python:
-            place, loop = position(thread, directory, self._started)
-            history = self._threads.get(self._pid if thread is main else thread.tid or 0)
+            tid = self._pid if thread is main else thread.tid or 0
+            self._pthreads[tid] = thread.pthread
+            here, history = position(thread, directory, self._started), self._threads.get(tid)
             # A loop that sleeps and still burns a processor is doing work in its condition.
-            works = loop == "sleeping" and history is not None and history.share > _WORKING_SHARE
+            works = here.marks_time and here.loop != "polling" and history and history.share > _WORKING_SHARE
             before = self._places.get(thread.pthread)
-            places[thread.pthread] = before if before and before[0] == place and not works else (place, now)
+            places[thread.pthread] = before if before and before[0] == here and not works else (here, now)
         self._places = places
-        if main:
-            self.moved_at = max(self.moved_at, places[main.pthread][1])
+
+    def _marks_time(self, tid: int) -> bool:
+        place = self._places.get(self._pthreads.get(tid, 0))
+        return place is not None and place[0].marks_time
+
+    def _advanced(self, tid: int, history: _History) -> float:
+        place = self._places.get(self._pthreads.get(tid, 0))
+        return max(history.worked, place[1] if place else 0.0)
+
+    def progress_time(self, tid: int) -> float | None:
+        """When the thread last changed its line, moved data, or wrote from outside a loop that marks time."""
+        history = self._threads.get(tid)
+        if history is None:
+            return None
+        return max(self._advanced(tid, history), 0.0 if self._marks_time(tid) else history.wrote)
 
     def motion(self, tid: int, pthread: int | None, since: float) -> Motion | None:
+        """Also learns the thread's pthread id, which samples of Python 3.10 and older cannot join to its `tid`."""
         history = self._threads.get(tid)
         if history is None or self.samples < 2:
             return None
-        moved = max(history.moved, self._places.get(pthread or 0, (None, 0.0))[1])
+        if pthread:
+            self._pthreads[tid] = pthread
+        advanced = self._advanced(tid, history)
         kind: Literal["stuck", "spinning", "moving"] = "spinning" if history.woke > since else "stuck"
-        return Motion("moving" if moved > since else kind, history.share > _BUSY_SHARE)
+        kind = "moving" if max(advanced, history.wrote) > since else kind
+        return Motion(
+            kind, history.share > _BUSY_SHARE, round(self.sampled_at - advanced, 1), advanced <= since < history.wrote
+        )
 
 
 def main_python_thread(pid: int, python: list[PythonThread]) -> PythonThread | None:

@@ -1,6 +1,7 @@
 """The kernel's count of out-of-memory kills in a process's control group."""
 
 import re
+import signal
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,7 +10,31 @@ from debugtool.capture import procfs
 _ROOT = Path("/sys/fs/cgroup")
 
 
-def counter_file(pid: int) -> Path | None:
+class OomWatch:
+    """The count is the whole group's, so a rise that the process outlives was another's kill."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid, self._counter = pid, _counter_file(pid)
+        self._outlived = self._last_seen = _kill_count(self._counter)
+
+    def sample(self) -> None:
+        # The kernel counts just before it sends the signal, so a rise is put down to another only one sample later.
+        if self._last_seen != self._outlived and not _is_dying(self._pid):
+            self._outlived = self._last_seen
+        self._last_seen = _kill_count(self._counter)
+
+    def counted_a_kill(self) -> bool | None:
+        """Since the process was last seen alive and well. None where the kernel does not tell."""
+        count = _kill_count(self._counter)
+        return None if count is None or self._outlived is None else count > self._outlived
+
+
+def _is_dying(pid: int) -> bool:
+    # A large process takes seconds to free its memory, which by then is no longer counted as its own.
+    return procfs.signal_in(pid, "ShdPnd", signal.SIGKILL) or not procfs.stat(pid).resident
+
+
+def _counter_file(pid: int) -> Path | None:
     with suppress(OSError):
         for line in procfs.read(pid, "cgroup").splitlines():
             _, controllers, group = line.split(":", 2)
@@ -22,7 +47,7 @@ def counter_file(pid: int) -> Path | None:
     return None
 
 
-def kill_count(counter: Path | None) -> int | None:
+def _kill_count(counter: Path | None) -> int | None:
     with suppress(OSError):
         if counter and (match := re.search(r"^oom_kill (\d+)", counter.read_text(), re.MULTILINE)):
             return int(match[1])

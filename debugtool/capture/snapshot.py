@@ -13,8 +13,10 @@ from debugtool.capture import procfs, pyspy
 from debugtool.capture.arch import HOST, Registers
 from debugtool.capture.code import CodeMap, read_code_map
 from debugtool.capture.deep_stacks import read_deep_stacks
+from debugtool.capture.descriptors import End, ends_held
+from debugtool.capture.rlocks import rlock_owner
 from debugtool.capture.signal_stack import interrupted_stack_pointers
-from debugtool.capture.syscalls import Syscall, current_syscall
+from debugtool.capture.syscalls import Syscall, current_syscall, with_channels
 
 STACK_LIMIT = 64 << 20
 # How long threads stay stopped for py-spy. After that it reads them while they run.
@@ -58,6 +60,9 @@ class Snapshot:
     directory: str = "/"
     notes: list[str] = field(default_factory=list)
     time: float = field(default_factory=time.time)
+    ends: frozenset[End] = frozenset()
+    # The Python threads again, a moment later, with their local variables.
+    variables: list[pyspy.PythonThread] = field(default_factory=list)
 
     def read_python(self, *, with_locals: bool = False, timeout: float = pyspy.TIMEOUT) -> None:
         try:
@@ -76,6 +81,16 @@ class Snapshot:
             if (0 <= pointer - candidate.pthread < _PAGE if pointer else candidate.tid == thread.tid)
         ]
         return max(matches, key=lambda candidate: len(candidate.frames), default=None)
+
+    def with_variables(self, thread: RawThread) -> pyspy.PythonThread | None:
+        """Its Python frames, with their variables if it was still in the same place when those were read."""
+        python = self.python_thread(thread)
+        later = (other for other in self.variables if python and _place(other) == _place(python))
+        return next(later, python)
+
+
+def _place(thread: pyspy.PythonThread) -> object:
+    return thread.pthread, [frame[:3] for frame in thread.frames]
 
 
 def working_directory(pid: int) -> str:
@@ -143,7 +158,23 @@ def take_snapshot(pid: int, pause: Pause, *, with_locals: bool = False, patience
         snapshot.read_python(with_locals=with_locals)
         with suppress(OSError):
             _read_threads(snapshot, {})
+    with suppress(OSError):
+        _follow_waits(snapshot)
     return snapshot
+
+
+def _follow_waits(snapshot: Snapshot) -> None:
+    """Once the process runs again. Native threads are left out: gloo's alone watch a socket for each other rank."""
+    pid = snapshot.pid
+    snapshot.ends = ends_held(pid)
+    with procfs.Memory(pid) as memory:
+        for index, thread in enumerate(snapshot.threads):
+            if thread.syscall and (thread.tid == pid or snapshot.python_thread(thread)):
+                syscall = with_channels(pid, thread.syscall)
+                if syscall.futex:
+                    owner = rlock_owner(thread.stack, list(thread.registers.values()), syscall.futex, memory)
+                    syscall = syscall._replace(owner=owner)
+                snapshot.threads[index] = thread._replace(syscall=syscall)
 
 
 def _read_threads(snapshot: Snapshot, stopped: dict[int, Registers]) -> None:

@@ -7,8 +7,9 @@ from debugtool.capture import procfs, ptrace, pyspy
 from debugtool.capture.activity import Activity
 from debugtool.capture.code import CodeMap, read_code_map
 from debugtool.capture.identity import environ_address, read_identity, refresh_variables
-from debugtool.capture.snapshot import Snapshot, take_snapshot, working_directory
+from debugtool.capture.snapshot import SHORT_PAUSE, Pause, Snapshot, take_snapshot, working_directory
 from debugtool.capture.syscalls import STOPPED, Syscall
+from debugtool.capture.variables import are_worth_reading
 
 # Where a rank that no variable names can be read: file, function, variable.
 _RANK_ARGUMENTS = (("torch/multiprocessing/spawn.py", "_wrap", "i"),)
@@ -30,7 +31,6 @@ class Subject:
         self.python_version: str | None = None
         self.notes: list[str] = []
         self._environ: int | None = None
-        self._was_stopped = False
 
     @property
     def is_running(self) -> bool:
@@ -54,7 +54,6 @@ class Subject:
 
     def sample(self) -> None:
         with suppress(OSError):
-            self._was_stopped = procfs.stat(self.pid).state == "T"
             if self.last_seen is None or self.activity.main_has_run() or len(self.last_seen.python or ()) > 1:
                 seen = Snapshot(self.pid, CodeMap([]), directory=self.directory)
                 seen.read_python()
@@ -65,16 +64,23 @@ class Subject:
                 self.activity.sample(None, self.directory)
 
     def capture(self, *, with_locals: bool = False) -> None:
-        self.adopt(take_snapshot(self.pid, ptrace.paused, with_locals=with_locals))
+        self.capture_with(ptrace.paused, with_locals=with_locals)
 
-    def adopt(self, snapshot: Snapshot) -> None:
+    def capture_with(self, pause: Pause, *, with_locals: bool, patience: float = SHORT_PAUSE) -> None:
+        was_stopped = False
+        with suppress(OSError):
+            was_stopped = procfs.stat(self.pid).state == "T"
+        snapshot = take_snapshot(self.pid, pause, with_locals=with_locals, patience=patience)
         self.activity.note_pause()
         snapshot.directory = self.directory
-        if self._was_stopped:
+        if was_stopped:
             snapshot.threads = [thread._replace(syscall=Syscall(STOPPED)) for thread in snapshot.threads]
         if snapshot.threads or snapshot.python or self.snapshot is None:
             self.snapshot = snapshot
         self.learn_from(snapshot.python or [])
+        if not with_locals and are_worth_reading(snapshot.python or [], self.directory):
+            with suppress(pyspy.PySpyError):
+                snapshot.variables = pyspy.dump(self.pid, with_locals=True)
 
     def learn_from(self, threads: list[pyspy.PythonThread]) -> None:
         """Where a stack shows that its arguments can tell who the process is, read them."""

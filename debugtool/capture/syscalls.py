@@ -1,6 +1,9 @@
-"""What a sleeping thread's system call tells: the file, the time-out, the thread that it waits for."""
+"""What a sleeping thread's system call tells: its files, its time-out, and whom it waits for."""
 
 import os
+import re
+import select
+import struct
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -8,9 +11,13 @@ from typing import NamedTuple
 
 from debugtool.capture import procfs
 from debugtool.capture.arch import HOST
+from debugtool.capture.descriptors import Channel, channels
 
-_ON_A_DESCRIPTOR = {"read", "readv", "pread", "write", "writev", "pwrite", "recvfrom", "recvmsg", "fsync"}
-_FUTEX_WAIT, _FUTEX_WAIT_BITSET, _FUTEX_REALTIME = 0, 9, 256
+_READS = {"read", "readv", "pread", "recvfrom", "recvmsg", "accept", "accept4"}
+_WRITES = {"write", "writev", "pwrite", "sendto", "sendmsg", "fsync"}
+_FUTEX_WAIT, _FUTEX_WAIT_BITSET, _FUTEX_PRIVATE, _FUTEX_REALTIME = 0, 9, 128, 256
+_ALL_BITS = 0xFFFFFFFF
+_MOST_DESCRIPTORS = 256
 _CONTENDED_MUTEX = 2
 _TIMER_ABSTIME = 1
 STANDARD_INPUT = "standard input"
@@ -24,6 +31,14 @@ class Syscall(NamedTuple):
     seconds_left: float | None = None
     blocked_by: int | None = None
     lock_holder: int | None = None
+    # The word that a futex waits on, and the pthread that owns the RLock behind it.
+    futex: int | None = None
+    owner: int | None = None
+    # The children whose end it waits for.
+    children: tuple[int, ...] = ()
+    # Each descriptor that it waits on, with whether it waits to write.
+    descriptors: tuple[tuple[int, bool], ...] = ()
+    channels: tuple[Channel, ...] = ()
 
 
 def current_syscall(pid: int, tid: int, tids: list[int], memory: procfs.Memory) -> Syscall | None:
@@ -33,21 +48,56 @@ def current_syscall(pid: int, tid: int, tids: list[int], memory: procfs.Memory) 
     except (OSError, ValueError, KeyError):
         return None
     arguments = [int(word, 16) for word in words]
-    # A timed wait that a tracer interrupted goes on under another number, with its arguments still in place.
-    if name == "restart_syscall" and arguments[1] & 0x7F == _FUTEX_WAIT_BITSET and arguments[0] > 0xFFFF:
-        name = "futex"
+    if name == "restart_syscall":
+        name = _restarted(arguments)
     if name == "futex":
         return _futex(arguments, tids, memory)
     if name in ("flock", "fcntl"):
-        return Syscall(name, file=_file(pid, arguments[0]), lock_holder=_lock_holder(pid, arguments[0]))
-    if name in _ON_A_DESCRIPTOR:
-        return Syscall(name, file=_file(pid, arguments[0]))
+        holder = file_lock_holder(f"/proc/{pid}/fd/{arguments[0]}")
+        return Syscall(name, file=_file(pid, arguments[0]), lock_holder=holder)
+    if name in _READS | _WRITES:
+        return Syscall(name, file=_file(pid, arguments[0]), descriptors=((arguments[0], name in _WRITES),))
+    if name in ("wait4", "waitid"):
+        children, named = procfs.children(pid), arguments[name == "waitid"] & _ALL_BITS
+        return Syscall(name, children=(named,) if named in children else tuple(children))
     # Python 3.10 and older sleep by selecting on nothing.
     if name in ("select", "pselect") and arguments[0] == 0:
         return Syscall("nanosleep", seconds_left=_time_out(name, arguments, memory))
-    if name in ("select", "pselect") and arguments[0] == 1:
-        return Syscall(name, file=_file(pid, 0))
-    return Syscall(name, seconds_left=_time_out(name, arguments, memory))
+    file = _file(pid, 0) if name in ("select", "pselect") and arguments[0] == 1 else None
+    return Syscall(name, file, _time_out(name, arguments, memory), descriptors=_polled(pid, name, arguments, memory))
+
+
+def with_channels(pid: int, syscall: Syscall) -> Syscall:
+    return syscall._replace(channels=tuple(channels(pid, syscall.descriptors)))
+
+
+def _restarted(arguments: list[int]) -> str:
+    """A timed wait that a tracer interrupted goes on under another number, with its arguments still in place."""
+    first, second, third = arguments[:3]
+    if second == _FUTEX_WAIT | _FUTEX_PRIVATE or (
+        second & 0x7F == _FUTEX_WAIT_BITSET and arguments[5] & _ALL_BITS == _ALL_BITS
+    ):
+        return "futex"
+    if first < 16 and third > _ALL_BITS and third >> 32 != _ALL_BITS:
+        return "clock_nanosleep"
+    return "nanosleep" if first and not 0 < second <= 0xFFFF else "poll"
+
+
+def _polled(pid: int, name: str, arguments: list[int], memory: procfs.Memory) -> tuple[tuple[int, bool], ...]:
+    watched: list[tuple[int, int]] = []
+    if name in ("poll", "ppoll"):
+        data = memory.read(arguments[0], 8 * min(arguments[1], _MOST_DESCRIPTORS))
+        watched += struct.iter_unpack("<ih2x", data[: len(data) // 8 * 8])
+    elif name in ("select", "pselect"):
+        count = min(arguments[0], 1024)
+        for address, events in ((arguments[1], select.POLLIN), (arguments[2], select.POLLOUT)):
+            bits = int.from_bytes(memory.read(address, (count + 7) // 8), "little") if address else 0
+            watched += ((descriptor, events) for descriptor in range(count) if bits >> descriptor & 1)
+    elif name in ("epoll_wait", "epoll_pwait"):
+        with suppress(OSError):
+            rows = re.findall(r"^tfd: *(\d+) events: *(\w+)", procfs.read(pid, f"fdinfo/{arguments[0]}"), re.MULTILINE)
+            watched += ((int(descriptor), int(events, 16)) for descriptor, events in rows)
+    return tuple((descriptor, not events & select.POLLIN) for descriptor, events in watched[:_MOST_DESCRIPTORS])
 
 
 def _file(pid: int, descriptor: int) -> str | None:
@@ -57,14 +107,14 @@ def _file(pid: int, descriptor: int) -> str | None:
     return None
 
 
-def _lock_holder(pid: int, descriptor: int) -> int | None:
-    """The one other process that the kernel lists with a lock on that file."""
+def file_lock_holder(path: str) -> int | None:
+    """The one process that the kernel lists with a lock on that file."""
     with suppress(OSError, ValueError):
-        file = os.stat(f"/proc/{pid}/fd/{descriptor}")
+        file = os.stat(path)
         name = f"{os.major(file.st_dev):02x}:{os.minor(file.st_dev):02x}:{file.st_ino}"
         rows = map(str.split, Path("/proc/locks").read_text().splitlines())
         # Rows of waiters have one more column, an arrow.
-        (holder,) = {int(row[4]) for row in rows if row[5:6] == [name]} - {pid}
+        (holder,) = {int(row[4]) for row in rows if row[5:6] == [name]}
         return holder if holder > 0 else None
     return None
 
@@ -81,15 +131,18 @@ def _futex(arguments: list[int], tids: list[int], memory: procfs.Memory) -> Sysc
     if deadline and operation & 0x7F == _FUTEX_WAIT_BITSET:
         clock = time.CLOCK_REALTIME if operation & _FUTEX_REALTIME else time.CLOCK_MONOTONIC
         left = _timespec(memory, deadline) - time.clock_gettime(clock)
-    return Syscall("futex", seconds_left=left, blocked_by=blocked_by)
+    elif deadline and operation & 0x7F == _FUTEX_WAIT:
+        left = _timespec(memory, deadline)
+    return Syscall("futex", seconds_left=left, blocked_by=blocked_by, futex=address)
 
 
 def _time_out(name: str, arguments: list[int], memory: procfs.Memory) -> float | None:
     if name == "clock_nanosleep":
         absolute = arguments[1] & _TIMER_ABSTIME and arguments[0] in (time.CLOCK_REALTIME, time.CLOCK_MONOTONIC)
         return _timespec(memory, arguments[2]) - (time.clock_gettime(arguments[0]) if absolute else 0)
-    if name in ("select", "pselect") and arguments[4]:
-        return _timespec(memory, arguments[4])
+    position = {"nanosleep": 0, "ppoll": 2, "sigtimedwait": 2, "select": 4, "pselect": 4}.get(name)
+    if position is not None and arguments[position]:
+        return _timespec(memory, arguments[position])
     if name in ("poll", "epoll_wait", "epoll_pwait"):
         milliseconds = arguments[2 if name == "poll" else 3] & 0xFFFFFFFF
         return milliseconds / 1000 if milliseconds < 2**31 else None

@@ -7,6 +7,7 @@ import click
 
 from debugtool import api, store
 from debugtool.cli import options
+from debugtool.diagnosis import judge_stored
 from debugtool.messages import say
 from debugtool.model import Run
 from debugtool.render.formats import Form, render_pieces
@@ -50,7 +51,7 @@ def command(paths: tuple[Path, ...], logs: tuple[Path, ...], form: Form, all_fra
 
 def _load(paths: tuple[Path, ...], logs: tuple[Path, ...]) -> Run:
     if paths == (Path("-"),):
-        return api.with_logs(store.read(sys.stdin.buffer, "standard input"), list(logs))
+        return api.with_logs(judge_stored(store.read(sys.stdin.buffer, "standard input")), list(logs))
     if Path("-") in paths:
         raise click.UsageError("- cannot be merged with other paths. Save standard input to a file first.")
     if not paths and not logs:

@@ -39,9 +39,12 @@ def correct(run: Run, offset: Offset) -> None:
             side = "ahead" if shift > 0 else "behind"
             run.notes.append(f"the clock of {host.name} is about {abs(shift):.0f} s {side}; its times are corrected")
     run.ended = moved(run.ended)
-    for process in run.processes:
+    for process in (*run.processes, *run.programs):
         process.started, process.ended = moved(process.started), moved(process.ended)
         process.captured = moved(process.captured)
+        process.collectives_read = moved(process.collectives_read)
+        for error in process.thread_exceptions:
+            error.time = moved(error.time)
         if process.failure:
             process.failure.time -= shift
         for excerpt in process.logs:

@@ -5,15 +5,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from debugtool.analysis.names import ranks_label
-from debugtool.analysis.verdict import judge
+from debugtool.diagnosis import judge
 from debugtool.model import Frames, Host, Injection, Process, ProcessKey, Run, Trigger
+from debugtool.render.words import hosts_phrase, ranks_phrase
 
 # When the parts differ, the one that says most about why the job stopped stands for all.
 _TRIGGERS: tuple[Trigger, ...] = ("timeout", "hang", "signal", "suspicion", "attach", "exit", "failure", "core", "logs")
 _MOST_RANKS = 1 << 20
-_LONGEST_LIST = 200
-_MOST_NAMED = 6
 
 
 def share_stacks(run: Run, stacks: dict[Frames, Frames]) -> Run:
@@ -38,6 +36,8 @@ def combine(runs: Sequence[Run], absent: Sequence[Host] = (), *, whole: bool = F
         status=_status(runs),
         stalled=min((run.stalled for run in telling if run.stalled is not None), default=None),
         processes=_processes(runs),
+        programs=list({program.key: program for run in runs for program in run.programs}.values()),
+        stored_verdict=None,
         versions={name: version for run in reversed(runs) for name, version in run.versions.items()},
         injections=_injections(runs),
         notes=list(dict.fromkeys([*(note for run in runs for note in run.notes), *_differences(runs)])),
@@ -50,9 +50,8 @@ def combine(runs: Sequence[Run], absent: Sequence[Host] = (), *, whole: bool = F
     for process in ranks:
         process.spans_hosts = not (in_view or (whole and not absent and not some_ranks))
     merged.notes += _doubled_ranks(ranks)
-    judge(merged)
-    _say_what_is_missing(merged, [] if some_ranks or in_view else missing)
-    return merged
+    merged.unreported = [] if some_ranks or in_view else missing
+    return judge(merged)
 
 
 def missing_ranks(run: Run) -> list[int]:
@@ -60,16 +59,6 @@ def missing_ranks(run: Run) -> list[int]:
     seen = {process.rank for process in ranks}
     size = min(max((process.world_size or 0 for process in ranks), default=0), _MOST_RANKS)
     return [rank for rank in range(size) if rank not in seen]
-
-
-def list_hosts(names: Sequence[str]) -> str:
-    """Not folded into `node[01-64]`, which redaction would not know for host names."""
-    rest = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_LIST else f"{text[:_LONGEST_LIST].rpartition(',')[0]},..."
 
 
 def _status(runs: Sequence[Run]) -> int | None:
@@ -85,7 +74,7 @@ def _processes(runs: Sequence[Run]) -> list[Process]:
         ranks = [process for process in run.processes if process.role == "rank" and process.key in found]
         if any(found[process.key].rank not in (None, process.rank) for process in ranks):
             # Containers can have one host name, and the same pids.
-            for process in run.processes:
+            for process in (*run.processes, *run.programs):
                 process.host += f"-{number}"
             run.hosts = [replace(host, name=f"{host.name}-{number}") for host in run.hosts]
         found |= {process.key: process for process in run.processes}
@@ -107,7 +96,7 @@ def _differences(runs: Sequence[Run]) -> list[str]:
             hosts.setdefault(name, {}).setdefault(version, []).extend(host.name for host in run.hosts)
     return [
         f"{name} differs between hosts: "
-        + "; ".join(f"{version} on {list_hosts(sorted(set(names)))}" for version, names in [*versions.items()][:4])
+        + "; ".join(f"{version} on {hosts_phrase(sorted(set(names)))}" for version, names in [*versions.items()][:4])
         for name, versions in hosts.items()
         if len(versions) > 1
     ]
@@ -125,24 +114,5 @@ def _add_hosts(run: Run, hosts: list[Host]) -> None:
 def _doubled_ranks(ranks: list[Process]) -> list[str]:
     counts = Counter(process.rank for process in ranks if process.ended is None and process.rank is not None)
     doubled = [rank for rank, count in counts.items() if count > 1]
-    label = _shortened(ranks_label(doubled))
+    label = ranks_phrase(doubled)
     return [f"more than one process is {label}, so these parts may not be of one job"] if doubled else []
-
-
-def _say_what_is_missing(run: Run, missing: list[int]) -> None:
-    verdict, sentences = run.verdict, []
-    if missing and verdict.pattern != "ranks_missing" and not set(missing) <= set(verdict.ranks):
-        sentences.append(f"nobody reported {_shortened(ranks_label(missing))}, which the world size promises")
-    problems: dict[str, list[str]] = {}
-    for host in run.hosts:
-        if host.problem:
-            problems.setdefault(host.problem, []).append(host.name)
-    if problems:
-        names = [name for group in problems.values() for name in group]
-        reason = f": {next(iter(problems))}" if len(problems) == 1 else ", for the reasons in the notes"
-        sentences.append(f"nothing came from {list_hosts(names)}{reason}")
-    verdict.summary = "\n".join([verdict.summary, *sentences])
-    if sentences and verdict.kind == "ok":
-        verdict.confidence = "unknown"
-    elif sentences and verdict.kind == "hang" and verdict.confidence == "certain":
-        verdict.confidence = "likely"

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from debugtool.analysis.consequences import echo_of
 from debugtool.cluster.reporting import JobReport, Part
 from debugtool.cluster.rounds import Call, Rounds
 from debugtool.cluster.seating import Place
@@ -61,7 +60,7 @@ class Crew(Addition):
             self._board.touch()
         for member in self._supervisor.roster.everyone:
             incident = member.incident
-            was_killed = incident and incident.kind == "killed" and not incident.consequence
+            was_killed = incident and incident.kind == "killed" and not incident.prompted
             if was_killed and member.placement.role == "rank" and member.pid not in self._mourned:
                 self._mourned.add(member.pid)
                 self.rounds.call("failure", unless_within=_EPISODE)
@@ -87,14 +86,14 @@ class Crew(Addition):
     def _on_failure(self, member: Member) -> None:
         """The member waits here, so its peers on other hosts are captured before they notice anything."""
         incident = member.incident
-        if incident is None or not member.is_essential or incident.consequence:
+        if incident is None or not member.is_essential or incident.prompted:
             return
-        echo = echo_of([(entry["type"], entry["message"]) for entry in incident.exceptions])
-        if echo in ("child", "interrupt"):
+        meaning = incident.meaning
+        if meaning in ("child", "program", "interrupt", "quit"):
             return
         # A process may yet catch its SystemExit, and a script may go on after one of its commands has failed.
         is_final = not incident.handled and member.pid == self._supervisor.job.pid
-        self._guarded(lambda: self._hold(is_cause=echo is None, is_final=is_final))
+        self._guarded(lambda: self._hold(is_cause=meaning not in ("peer", "timeout"), is_final=is_final))
 
     def _hold(self, is_cause: bool, is_final: bool) -> None:
         call, is_own = self.rounds.call("failure", unless_within=_SAME_CAUSE if is_cause else _EPISODE)

@@ -8,6 +8,7 @@ from debugtool import store
 from debugtool.cluster.board import Board, Seat, parts_in
 from debugtool.cluster.clocks import Offset, correct
 from debugtool.cluster.combine import combine, share_stacks
+from debugtool.diagnosis import judge_stored
 from debugtool.errors import DbgrunError
 from debugtool.model import Frames, Host, Run
 
@@ -16,11 +17,11 @@ SILENT = "its dbgrun did not answer: the host is down or cut off, or the task wa
 
 
 def load_runs(paths: Sequence[Path]) -> Run:
-    """Each path is a stored run, or a folder with run.json or one part for each task. One run comes back unchanged."""
+    """Each path is a stored run, or a folder with run.json or one part for each task."""
     stacks: dict[Frames, Frames] = {}
     sources = [_newest_in(path) for path in dict.fromkeys(paths)]
     if len(sources) == 1 and isinstance(sources[0], Path):
-        return store.load(sources[0])
+        return judge_stored(store.load(sources[0]))
     runs: list[Run] = []
     absent: list[Host] = []
     for source in sources:

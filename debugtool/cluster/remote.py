@@ -17,11 +17,12 @@ from msgspec.structs import replace
 
 from debugtool.attach import Progress
 from debugtool.cluster.clocks import Offset, correct
-from debugtool.cluster.combine import combine, list_hosts, share_stacks
+from debugtool.cluster.combine import combine, share_stacks
 from debugtool.cluster.request import ANSWER_MARK, Request, read_answer
 from debugtool.cluster.slurm import SlurmJob, srun_words
 from debugtool.errors import DbgrunError
 from debugtool.model import Frames, Host, Run
+from debugtool.render.words import hosts_phrase
 
 _AT_ONCE = 256
 _CONNECT_WAIT = 10
@@ -62,7 +63,7 @@ class _Collector(EventHandler):  # type: ignore[misc]
         self.show_progress()
 
     def show_progress(self) -> None:
-        waiting = f"; waiting for {list_hosts(list(self.waiting))}" if 0 < len(self.waiting) < 10 else ""
+        waiting = f"; waiting for {hosts_phrase(list(self.waiting))}" if 0 < len(self.waiting) < 10 else ""
         self._progress(f"{len(self.runs)} of {self._count} hosts captured{waiting}")
 
     def problem(self, node: str, timeout: float) -> str:
@@ -143,5 +144,5 @@ def _nothing_captured(absent: list[Host]) -> str:
     reasons: dict[str | None, list[str]] = {}
     for host in absent:
         reasons.setdefault(host.problem, []).append(host.name)
-    lines = [f"{list_hosts(names)}: {problem}" for problem, names in reasons.items()]
+    lines = [f"{hosts_phrase(names)}: {problem}" for problem, names in reasons.items()]
     return "\n".join(["no host gave a capture", *lines[:_MOST_REASONS]])

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, cast, get_args
 
 import msgspec
 
-from debugtool.analysis.progress import State
+from debugtool.analysis.findings import State
 from debugtool.cluster.board import Seat
 from debugtool.cluster.clocks import Offset
 from debugtool.cluster.seating import Place

@@ -34,17 +34,15 @@ class TaskMonitor(Monitor):
                 self._on_call(call, Answer(self._crew.place.seat.host, time.time()))
 
     def _on_call(self, call: Call, answer: Answer) -> None:
-        from debugtool.launch.watchdog import look_closely
-
         supervisor = self._supervisor
         if call.kind == "failure":
             self._crew.capture()
         elif call.kind == "timeout":
-            self._last_look = look_closely(supervisor, "timeout", supervisor.still_since())
+            self._last_look = self._look_at_time_limit()
             self.findings.save(self._last_look)
         elif call.kind == "poll":
             self._defer_to_caller(call, self._options.hang_after)
-            answer.still = time.monotonic() - supervisor.still_since()
+            answer.still = time.monotonic() - supervisor.waiting_since()
         elif call.kind == "look":
             self._look(answer)
             self._defer_to_caller(call, max(self._options.hang_after, (time.monotonic() - self._still_at_look) / 2))
@@ -54,22 +52,24 @@ class TaskMonitor(Monitor):
         self._rounds.answer(call, answer)
 
     def _on_decision(self, call: Call) -> None:
-        from debugtool.launch.watchdog import look_closely
-
         if call.kind == "end":
-            self.verdict_to_end = self._last_look or look_closely(self._supervisor, "timeout", None)
+            if self._last_look:
+                self.end_job(self._last_look)
+            else:
+                super()._on_time_limit()
         elif call.kind == "hung" and self._last_look:
-            self.hang = self._last_look, self._still_at_look
+            self.hang = self._last_look
         elif call.kind == "moving":
             self.hang, self._next_poll = None, 0.0
             self.findings.withdraw()
 
     def _look(self, answer: Answer) -> None:
-        from debugtool.launch.watchdog import Watchdog
+        from debugtool.render.verdict import reason_of
 
-        self._still_at_look = self._supervisor.still_since()
-        if not self.paused.is_set() and (found := Watchdog(self._supervisor, self._sampler).check()):
-            self._last_look, (answer.state, answer.reason) = found
+        self._still_at_look = self._supervisor.waiting_since()
+        if not self.paused.is_set() and (found := self.watchdog.look()):
+            self._last_look, progress = found
+            answer.state, answer.reason = progress.state, reason_of(progress) if progress.reason else ""
             self.findings.save(self._last_look)
 
     def _defer_to_caller(self, call: Call, pause: float) -> None:
@@ -80,7 +80,7 @@ class TaskMonitor(Monitor):
     def _is_called_away(self) -> bool:
         termination = self._supervisor.termination
         is_ending = termination is not None and time.time() - termination.time < ANSWER_WAIT
-        return is_ending or self._stopping.is_set() or self._time_left <= 0
+        return is_ending or self._stopping.is_set() or self.time_left <= 0
 
     def _check_for_hang(self) -> None:
         """Asking costs nothing, so no rank is stopped for a look while any other task is moving."""
@@ -120,7 +120,7 @@ class TaskMonitor(Monitor):
             self._report.publish(run)
             self._rounds.call("end")
             say(f"nothing has moved in any task for {run.stalled or 0:.0f} s, so the job is ended")
-            self.verdict_to_end = self._last_look
+            self.end_job(self._last_look)
 
     def _suspect(self, run: Run, reason: str) -> None:
         if self._crew.place.board.claim("told", "suspicion"):

@@ -8,8 +8,6 @@ from pathlib import Path
 
 from debugtool import store
 from debugtool.analysis.ranks import VARIABLES, Identity, place
-from debugtool.analysis.verdict import judge
-from debugtool.analysis.waits import recognise_waits
 from debugtool.capture import context, faults, pyspy
 from debugtool.capture.arch import HOST
 from debugtool.capture.code import CodeMap
@@ -17,6 +15,7 @@ from debugtool.capture.snapshot import STACK_LIMIT, Snapshot, copy_thread
 from debugtool.core.file import Core
 from debugtool.core.libraries import Libraries
 from debugtool.core.python import python_threads
+from debugtool.diagnosis import judge
 from debugtool.model import Failure, Host, Process, Run
 from debugtool.symbols.resolver import Resolver
 
@@ -59,7 +58,6 @@ def _add_process(run: Run, core: Core, resolver: Resolver) -> None:
     process.notes += libraries.notes({frame.library or "" for thread in process.threads for frame in thread.frames})
     if core.missing_bytes:
         process.notes.append(f"the core is truncated: {core.missing_bytes:,} bytes are missing. See `ulimit -c`.")
-    recognise_waits(process)
     _add_failure(process, core, libraries.code)
 
     run.processes.append(process)
@@ -108,7 +106,9 @@ def _add_failure(process: Process, core: Core, code: CodeMap) -> None:
         return
     thread = next((thread for thread in process.threads if thread.tid == first.tid), None)
     name, detail = faults.signal_name(first.signal), _signal_detail(core, code)
-    process.failure = Failure("crash" if first.signal in _FAULTS else "killed", core.time, name, detail, thread)
+    process.failure = Failure(
+        "crash" if first.signal in _FAULTS else "killed", core.time, name, detail, thread, prompted=False
+    )
     process.ended, process.status = core.time, 128 + first.signal
 
 

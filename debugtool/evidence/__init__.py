@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from debugtool.analysis.verdict import judge
+from debugtool.diagnosis import judge
 from debugtool.errors import DbgrunError
 from debugtool.evidence.logfile import LogFile
 from debugtool.evidence.owners import assign_owners

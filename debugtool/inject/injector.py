@@ -94,7 +94,7 @@ class Injector(Addition):
                 say(f"warning: --inject {fault.spec.text} never fired: {self._why_not(fault, ranks)}")
 
     def _why_not(self, fault: _Fault, ranks: list[int]) -> str:
-        from debugtool.analysis.names import ranks_label
+        from debugtool.render.words import ranks_label
 
         spec, name = fault.spec, ".".join(fault.spec.target)
         if fault.problem:

@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable
 
-from debugtool.analysis.consequences import echo_of, tells_of_mismatch
 from debugtool.launch.member import Incident, Member
 from debugtool.launch.roster import Roster
 
@@ -17,8 +16,8 @@ _AT_ONCE = 8
 
 
 class Holds:
-    def __init__(self, roster: Roster, with_locals: bool) -> None:
-        self._roster, self._with_locals = roster, with_locals
+    def __init__(self, roster: Roster, with_locals: bool, capture_programs: Callable[[], None]) -> None:
+        self._roster, self._with_locals, self._capture_programs = roster, with_locals, capture_programs
         self._slots = threading.Semaphore(_AT_ONCE)
         self._episode_start = 0.0
         # Set by a second Ctrl-C, and when the job has ended.
@@ -49,6 +48,7 @@ class Holds:
         now = time.time()
         if afresh or now - self._episode_start > _EPISODE:
             self._episode_start = now
+            self._capture_programs()
         since = self._episode_start
         members = sorted(self._roster.live, key=lambda member: member.placement.role != "rank")
         self.for_each(members, lambda member: self._capture(member, since), limit)
@@ -65,13 +65,12 @@ class Holds:
 
     def hold(self, member: Member, incident: Incident) -> None:
         """Returns when the failing process may go on."""
-        if not member.is_essential:
+        if not member.is_essential or incident.meaning == "quit":
             return
         self.capture_all()
-        messages = [entry["message"] for entry in incident.exceptions]
-        if tells_of_mismatch([*messages, *(throw.message for throw in incident.throws.throws)]):
+        if _tells_of_mismatch(incident):
             # Only then: the read runs Python in every rank, which could change how a damaged one dies.
-            self.for_each([rank for rank in self._roster.live if not rank.collectives], Member.read_recorder, 3.0)
+            self.for_each(self._roster.live, Member.read_recorder, 3.0)
         if member.placement.role == "rank" and _is_victim(incident):
             self.wait_until(self._cause_is_known, _VICTIM_HOLD)
 
@@ -83,4 +82,11 @@ class Holds:
 
 
 def _is_victim(incident: Incident) -> bool:
-    return echo_of([(entry["type"], entry["message"]) for entry in incident.exceptions]) in ("lost_peer", "timeout")
+    return incident.meaning in ("peer", "timeout")
+
+
+def _tells_of_mismatch(incident: Incident) -> bool:
+    from debugtool.analysis.errors import meaning_of_text
+
+    thrown = (meaning_of_text("", throw.message or "") for throw in incident.throws.throws)
+    return "mismatch" in (incident.meaning, *thrown)

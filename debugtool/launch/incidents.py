@@ -63,7 +63,9 @@ class IncidentReader:
         return fold_recursion(self._resolver.python_frames(_python_frames(frames), member.directory, member.started))[0]
 
     def failure(self, incident: Incident) -> Failure:
-        failure = Failure(incident.kind, incident.time, consequence=incident.consequence)
+        failure = Failure(incident.kind, incident.time, prompted=incident.prompted, sender=incident.sender)
+        failure.out_of_memory = incident.out_of_memory
+        failure.peer = next((entry["peer"] for entry in incident.exceptions if entry.get("peer") is not None), None)
         failure.handled = incident.handled and incident.kind != "exit"
         failure.signal = signal_name(incident.signal) if incident.signal else None
         failure.detail = printable(incident.detail) if incident.detail else None

@@ -13,20 +13,22 @@ from typing import TYPE_CHECKING, Literal
 from debugtool.analysis.ranks import Placement
 from debugtool.capture import oom, procfs, ptrace
 from debugtool.capture.identity import is_python, names_python
-from debugtool.capture.snapshot import Snapshot, take_snapshot
+from debugtool.capture.snapshot import SHORT_PAUSE, Snapshot
 from debugtool.capture.subject import Subject
-from debugtool.launch.channel import Connection, Message
+from debugtool.launch.channel import Message
+from debugtool.launch.flight_recorder import FlightRecorder
 from debugtool.launch.inferior import Inferior
 from debugtool.launch.throws import ThrowLog
 
 if TYPE_CHECKING:
+    from debugtool.frameworks.facts import Meaning
     from debugtool.launch.tracer import Tracer
 
 _MEMORY_SAMPLES = 240
 # A process that has failed is in no hurry, so it can stay stopped while py-spy reads it.
 _FAILURE_PAUSE = 5.0
+_OBEYS_WITHIN = 30.0
 _IDLE_CPU = 0.025
-_RECORDER_WAIT = 2.0
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 
 
@@ -46,8 +48,18 @@ class Incident:
     throws: ThrowLog = field(default_factory=ThrowLog)
     # It counts only if the process goes on to exit with a failure.
     handled: bool = False
-    consequence: bool = False
+    # The job itself, or whoever was ending the whole job, had told the process to end.
+    prompted: bool = False
+    sender: int | None = None
+    out_of_memory: bool = False
     time: float = field(default_factory=time.time)
+
+    @property
+    def meaning(self) -> "Meaning | None":
+        """What the text of its Python exception suggests."""
+        from debugtool.analysis.errors import meaning_of_chain
+
+        return meaning_of_chain([(entry["type"], entry["message"]) for entry in self.exceptions])
 
 
 class Member(Subject):
@@ -66,18 +78,18 @@ class Member(Subject):
         self.fault: Incident | None = None
         # The last SIGTERM or SIGINT that it was sent.
         self.termination: Incident | None = None
+        # The last SIGKILL or SIGTERM that a Python process of the job said it was sending to it.
+        self.dismissal: Incident | None = None
         self.thread_exceptions: list[Message] = []
         self.in_test_harness = False
         # When it joined its process group.
         self.joined_at: float | None = None
-        self.recorder: tuple[Connection, int] | None = None
-        self.collectives: list[Message] = []
+        self.recorder: FlightRecorder | None = None
         self.watched_returns: dict[int, int] = {}
         self.memory: deque[tuple[float, int]] = deque(maxlen=_MEMORY_SAMPLES)
         # When it last used a processor in earnest, on the monotonic clock.
         self.computed_at, self._cpu = time.monotonic(), 0.0
-        self.oom_counter = oom.counter_file(pid)
-        self.oom_kills = oom.kill_count(self.oom_counter)
+        self.oom_watch = oom.OomWatch(pid)
         # The status that it said it would exit with, for when nobody can see the real one.
         self.announced_status: int | None = None
         # Negative for a signal.
@@ -112,25 +124,19 @@ class Member(Subject):
         is_copy = self.identity.forked or self.identity.multiprocessing
         return self.placement.role != "child" and (self.placement.role != "worker" or crashed or is_copy)
 
+    def was_asked_to_end(self, moment: float) -> bool:
+        requests = (self.termination, self.dismissal if self.dismissal and self.dismissal.prompted else None)
+        return any(request and moment - request.time < _OBEYS_WITHIN for request in requests)
+
     def capture(self, *, with_locals: bool = False, failing: bool = False) -> None:
         with self.capturing:
             if self.is_running:
                 pause = self.inferior.paused if self.inferior and self.is_traced else ptrace.paused
-                patience = {"patience": _FAILURE_PAUSE} if failing else {}
-                self.adopt(take_snapshot(self.pid, pause, with_locals=with_locals, **patience))
+                self.capture_with(pause, with_locals=with_locals, patience=_FAILURE_PAUSE if failing else SHORT_PAUSE)
 
     def read_recorder(self) -> None:
-        """Needs the GIL, so a process that never releases it gives no answer."""
         if self.recorder:
-            connection = self.recorder[0]
-            try:
-                connection.socket.settimeout(_RECORDER_WAIT)
-                connection.send(b"?")
-                self.collectives = connection.receive()
-            except OSError:
-                self.note("Flight Recorder could not be read: the process did not answer")
-                self.collectives = []
-                connection.close()
+            self.recorder.read(has_failed=self.incident is not None)
 
     def sample_usage(self) -> None:
         with suppress(OSError):
@@ -140,6 +146,7 @@ class Member(Subject):
             if stat.cpu - self._cpu > _IDLE_CPU:
                 self.computed_at = time.monotonic()
             self._cpu = stat.cpu
+            self.oom_watch.sample()
 
     def final_status(self) -> int | None:
         """For a process that was not traced and is not dbgrun's child."""
@@ -159,4 +166,4 @@ class Member(Subject):
         if descriptor is not None:
             os.close(descriptor)
         if self.recorder:
-            self.recorder[0].close()
+            self.recorder.close()

@@ -10,7 +10,7 @@ from debugtool.launch.supervisor import Supervisor
 from debugtool.messages import say
 
 if TYPE_CHECKING:
-    from debugtool.analysis.progress import Assessment
+    from debugtool.analysis.findings import Progress
     from debugtool.findings import Findings
     from debugtool.launch.watchdog import Watchdog
     from debugtool.model import Run
@@ -19,6 +19,8 @@ _TICK = 0.25
 # A scheduler follows SIGTERM with SIGKILL, which dbgrun does not survive.
 _SAVE_AFTER_SIGNAL = 3.0
 _SAMPLES_BEFORE_LIMIT = 3.0
+# The first of those samples also shows moves from long before, so motion is judged by the later ones.
+_LAST_SAMPLES = 2.0
 MOVING_AGAIN = "the job is moving again, so the report of a hang is withdrawn"
 
 
@@ -32,9 +34,10 @@ class Monitor:
         self._findings: Findings | None = None
         self._saved_termination: object = None
         self._suspected = False
-        # The hang that has been reported, and since when the job has been still.
-        self.hang: tuple[Run, float] | None = None
-        # Set when the job is to be ended, with the run that says why.
+        # The hang that has been reported.
+        self.hang: Run | None = None
+        # Set when the job is to be ended, with the run that says why if one could be made.
+        self.must_end = False
         self.verdict_to_end: Run | None = None
         self.paused = threading.Event()
         self._threads: list[threading.Thread] = []
@@ -48,6 +51,16 @@ class Monitor:
         options = self._options
         self._findings = self._findings or Findings(options.out, all_frames=options.all_frames, redact=options.redact)
         return self._findings
+
+    @property
+    def watchdog(self) -> "Watchdog":
+        from debugtool.launch.watchdog import Watchdog
+
+        self._watchdog = self._watchdog or Watchdog(self._supervisor, self._sampler)
+        return self._watchdog
+
+    def end_job(self, run: "Run | None") -> None:
+        self.verdict_to_end, self.must_end = run, True
 
     def start(self) -> None:
         for thread in self._threads:
@@ -80,28 +93,26 @@ class Monitor:
         self._supervisor.find_unannounced()
 
     def _watch(self) -> None:
-        if self.verdict_to_end:
+        if self.must_end:
             return
         if self.paused.is_set():
             for member in self._supervisor.roster.live:
                 member.activity.note_progress()
             return
-        self._sampler.tick()
-        for addition in self._supervisor.additions:
-            addition.tick()
-        self._save_after_termination()
-        self._check_time_limit()
-        if (
-            self.hang
-            and self._supervisor.still_since() != self.hang[1]
-            and not self._supervisor.termination
-            and self._supervisor.principals
-        ):
+        try:
+            self._sampler.tick()
+            for addition in self._supervisor.additions:
+                addition.tick()
+            self._save_after_termination()
+        finally:
+            self._check_time_limit()
+        supervisor = self._supervisor
+        if self.hang and not supervisor.termination and supervisor.principals and self.watchdog.has_moved_again():
             self.hang = None
             self._on_moving_again()
-        if self.verdict_to_end or self.hang:
+        if self.must_end or self.hang:
             return
-        if 0 < self._options.hang_after <= time.monotonic() - self._supervisor.still_since():
+        if 0 < self._options.hang_after <= time.monotonic() - supervisor.waiting_since():
             self._check_for_hang()
 
     def _on_moving_again(self) -> None:
@@ -109,22 +120,33 @@ class Monitor:
         say(MOVING_AGAIN)
 
     @property
-    def _time_left(self) -> float:
+    def time_left(self) -> float:
         return (self._options.timeout or float("inf")) - (time.monotonic() - self._started)
 
     def _check_time_limit(self) -> None:
-        left = self._time_left
-        if left < _SAMPLES_BEFORE_LIMIT:
-            for member in self._supervisor.roster.live:
-                if left <= 0 or time.monotonic() - member.activity.sampled_at > 0.7:
-                    self._sampler.sample(member)
-        if left <= 0:
-            self._on_time_limit()
+        left = self.time_left
+        try:
+            if left < _SAMPLES_BEFORE_LIMIT:
+                for member in self._supervisor.roster.live:
+                    if left <= 0 or time.monotonic() - member.activity.sampled_at > 0.7:
+                        self._sampler.sample(member)
+                self._sampler.sample_programs()
+        finally:
+            if left <= 0:
+                self._on_time_limit()
 
     def _on_time_limit(self) -> None:
+        run = None
+        try:
+            run = self._look_at_time_limit()
+        except Exception as error:
+            say(f"warning: the job has reached its time limit, and no report could be made, after {error!r}")
+        self.end_job(run)
+
+    def _look_at_time_limit(self) -> "Run":
         from debugtool.launch.watchdog import look_closely
 
-        self.verdict_to_end = look_closely(self._supervisor, "timeout", self._supervisor.still_since())
+        return look_closely(self._supervisor, "timeout", time.monotonic() - _LAST_SAMPLES)
 
     def _save_after_termination(self) -> None:
         termination = self._supervisor.termination
@@ -139,31 +161,31 @@ class Monitor:
             self.findings.save(assemble(self._supervisor, "signal", termination.still_since))
 
     def _check_for_hang(self) -> None:
-        from debugtool.analysis.verdict import judge
-        from debugtool.launch.watchdog import Watchdog
+        from debugtool.diagnosis import judge
 
-        self._watchdog = self._watchdog or Watchdog(self._supervisor, self._sampler)
-        since = self._supervisor.still_since()
-        found = self._watchdog.check()
+        found = self.watchdog.look() if self.watchdog.is_due() else None
         if found and not self._stopping.is_set():
-            run, assessment = found
-            if assessment.state == "blocked":
-                self._on_hang(judge(run), since)
-            elif assessment.state == "undecided":
-                self._on_suspicion(run, assessment)
+            run, progress = found
+            if progress.state == "blocked":
+                self._on_hang(judge(run))
+            elif progress.state == "undecided":
+                self._on_suspicion(run, progress)
 
-    def _on_hang(self, run: "Run", since: float) -> None:
+    def _on_hang(self, run: "Run") -> None:
         if self._options.on_hang == "kill":
-            self.verdict_to_end = run
+            self.end_job(run)
             return
-        self.hang = run, since
+        self.hang = run
         self.findings.publish(run)
         say("the job is left running; --on-hang kill would end it")
         if culprit := self._supervisor.roster.get(run.verdict.culprits[0].pid if run.verdict.culprits else 0):
             self._supervisor.on_failure(culprit)
 
-    def _on_suspicion(self, run: "Run", assessment: "Assessment") -> None:
+    def _on_suspicion(self, run: "Run", progress: "Progress") -> None:
+        from debugtool.render.verdict import suspicion
+
         if not self._suspected:
             self._suspected = True
-            look = f"`dbgrun attach {self._supervisor.job.pid}` shows more"
-            say(f"no progress seen for {run.stalled:.0f} s, but {assessment.reason}; the job is left alone, and {look}")
+            say(
+                f"{suspicion(run, progress)}; the job is left alone, and `dbgrun attach {self._supervisor.job.pid}` shows more"
+            )

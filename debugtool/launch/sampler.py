@@ -2,10 +2,8 @@
 
 import os
 import time
-from contextlib import suppress
 from weakref import WeakKeyDictionary
 
-from debugtool.capture import procfs
 from debugtool.launch.member import Member
 from debugtool.launch.supervisor import Supervisor
 
@@ -22,7 +20,7 @@ class Sampler:
         self._supervisor = supervisor
         self._cost = 0.02
         self._sampled_size: WeakKeyDictionary[Member, int] = WeakKeyDictionary()
-        self._other_programs: WeakKeyDictionary[Member, list[object]] = WeakKeyDictionary()
+        self._programs_sampled_at = time.monotonic()
 
     def tick(self) -> None:
         members = self._supervisor.roster.live
@@ -30,6 +28,16 @@ class Sampler:
             member.sample_usage()
             if self._is_due(member, len(members)):
                 self.sample(member)
+        if time.monotonic() - self._programs_sampled_at >= self._hang_interval:
+            self.sample_programs()
+
+    def sample_programs(self) -> None:
+        self._programs_sampled_at = time.monotonic()
+        self._supervisor.programs.sample(self._supervisor.program_pids())
+
+    @property
+    def _hang_interval(self) -> float:
+        return max((self._supervisor.options.hang_after or float("inf")) / _SAMPLES_PER_HANG, 0.2)
 
     def sample(self, member: Member) -> None:
         before = sum(os.times()[:4])
@@ -38,13 +46,10 @@ class Sampler:
         self._sampled_size[member] = member.memory[-1][1] if member.memory else 0
         if member.refresh_identity():
             self._supervisor.roster.place()
-        if self._other_program_works(member):
-            member.activity.note_progress()
 
     def _is_due(self, member: Member, count: int) -> bool:
         since = time.monotonic() - (member.activity.sampled_at or member.activity.moved_at)
-        hang_after = self._supervisor.options.hang_after or float("inf")
-        if since >= max(hang_after / _SAMPLES_PER_HANG, 0.2):
+        if since >= self._hang_interval:
             return True
         if member.placement.role not in ("rank", "main"):
             return since >= max(6 * _RANK_INTERVAL, count * self._cost / _SHARE)
@@ -56,17 +61,3 @@ class Sampler:
         # A sample just after it has gone quiet dates the start of a hang that a signal ends before --hang-after.
         went_quiet = member.activity.sampled_at < member.computed_at < time.monotonic() - 1
         return since >= (0.5 if grown else 2.0 if went_quiet else _RANK_INTERVAL)
-
-    def _other_program_works(self, member: Member) -> bool:
-        """A compiler or a copy that the process has started is the job's progress too."""
-        roster = self._supervisor.roster
-        counters: list[object] = []
-        for child in procfs.children(member.pid):
-            family = procfs.with_descendants([child])
-            if not any(map(roster.get, family)):
-                for pid in family:
-                    with suppress(OSError, KeyError):
-                        io = procfs.fields(pid, "io")
-                        counters.append((pid, procfs.stat(pid).cpu, io["rchar"], io["wchar"]))
-        before, self._other_programs[member] = self._other_programs.get(member, []), counters
-        return counters != before

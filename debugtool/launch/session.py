@@ -55,10 +55,11 @@ class Session:
         self._channel.serve(self._admits, self._on_message)
         self._monitor.start()
         self._wait_for_job()
-        ending = self._monitor.verdict_to_end
+        must_end, ending = self._monitor.must_end, self._monitor.verdict_to_end
         self._let_go()
-        if ending:
-            self._report(ending)
+        if must_end:
+            if ending:
+                self._report(ending)
             self._job.end()
             return Outcome(TIMED_OUT, ending)
         assert self._job.status is not None
@@ -75,10 +76,13 @@ class Session:
     def _only_wait(self) -> Outcome:
         """Whatever has gone wrong in dbgrun, the job runs to its own end and gives its own status."""
         self._let_go()
-        if self._monitor.verdict_to_end:
+        if self._monitor.must_end:
             self._job.end()
             return Outcome(TIMED_OUT)
         while self._job.status is None:
+            if self._monitor.time_left <= 0:
+                self._job.end()
+                return Outcome(TIMED_OUT)
             for number in self._inbox.wait(0.2):
                 self._relay(number)
             self._job.reap()
@@ -105,7 +109,7 @@ class Session:
     def _wait_for_job(self) -> None:
         job, supervisor = self._job, self._supervisor
         give_up = float("inf")
-        while not self._monitor.verdict_to_end:
+        while not self._monitor.must_end:
             supervisor.on_reaped(job.reap())
             if job.status is not None and not self._monitor.paused.is_set():
                 supervisor.check_members()

@@ -1,6 +1,7 @@
 """Keeps track of a running job's processes: who has come, who has gone, and who is traced."""
 
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -10,8 +11,11 @@ from dataclasses import dataclass
 from debugtool.analysis.ranks import claim_in
 from debugtool.capture import procfs
 from debugtool.capture.identity import is_dbgrun, is_python, read_identity
+from debugtool.capture.programs import Programs, programs_among
 from debugtool.launch.additions import Addition
+from debugtool.launch.budget import TimeBudget
 from debugtool.launch.channel import ADDRESS_VARIABLE, Connection, Message
+from debugtool.launch.flight_recorder import FlightRecorder
 from debugtool.launch.holds import Holds
 from debugtool.launch.job import HOOK_FOLDER, Job, skips_hook
 from debugtool.launch.member import Member
@@ -46,13 +50,15 @@ class Supervisor:
         self.job, self._address, self.tracing, self.options = job, address, tracing, options
         self.with_locals = options.locals
         self.roster = Roster()
-        self.holds = Holds(self.roster, options.locals)
+        self.programs = Programs()
+        self.holds = Holds(self.roster, options.locals, lambda: self.programs.capture(self.program_pids()))
         self.termination: Termination | None = None
         self.failure_listeners: list[Callable[[Member], None]] = []
         # When dbgrun itself was last asked to end.
         self.signalled_at = 0.0
         # The job's other processes, as of the last look for unannounced ones.
         self.non_members: list[int] = []
+        self._last_look_budget = TimeBudget(burst=0.3, share=0.01)
         self._terminating = threading.Lock()
         self._unannounced: set[int] = set()
 
@@ -69,11 +75,16 @@ class Supervisor:
         ranks = [member for member in live if member.placement.role in ("rank", "server")]
         return ranks or [member for member in live if self.roster.get(member.identity.parent or 0) is None]
 
+    def program_pids(self) -> list[int]:
+        return programs_among(self.job.processes(), {member.pid for member in self.roster.live})
+
     def still_since(self) -> float:
-        """On the monotonic clock."""
-        times = [member.activity.moved_at for member in self.principals]
-        times += [member.activity.worked_at for member in self.roster.live]
-        return max(times, default=time.monotonic())
+        """When a principal's main thread last moved, on the monotonic clock."""
+        return max((member.activity.moved_at for member in self.principals), default=time.monotonic())
+
+    def waiting_since(self) -> float:
+        """Since when the principal that has stood still for longest has done so."""
+        return min((member.activity.moved_at for member in self.principals), default=time.monotonic())
 
     def on_failure(self, member: Member) -> None:
         for listener in self.failure_listeners:
@@ -86,7 +97,7 @@ class Supervisor:
                 incidents = (member.incident for member in self.roster.everyone if member.placement.role == "rank")
                 if not any(incident and time.time() - incident.time < 30 for incident in incidents):
                     # Samples are seconds apart, and a job that has moved since the last one is not hung.
-                    self.holds.for_each(self.principals, Member.sample, 2.0)
+                    self.holds.for_each(self.roster.live, Member.sample, 2.0)
                     termination.still_since = self.still_since()
                     termination.stalled = time.monotonic() - termination.still_since
         self.holds.capture_all()
@@ -111,7 +122,9 @@ class Supervisor:
         elif event == "thread_exception":
             watcher.on_thread_exception(message)
         elif event == "recorder":
-            member.recorder, connection.kept = (connection, message["tid"]), True
+            member.recorder, connection.kept = FlightRecorder(connection, message["tid"]), True
+        elif event == "kill":
+            self._on_kill(member, message["target"], message["signal"])
         elif event == "group":
             member.identity.group, member.joined_at = (message["rank"], message["size"]), time.time()
             member.sample_usage()
@@ -125,6 +138,20 @@ class Supervisor:
         else:
             for addition in self.additions:
                 addition.on_message(member, connection, message)
+
+    def _on_kill(self, sender: Member, target: int, number: int) -> None:
+        """`target` is as for kill(2): a process, or a process group if it is not positive."""
+        for member in self.roster.live:
+            with suppress(OSError):
+                if member.pid == target or (
+                    target <= 0 and os.getpgid(member.pid) == (-target or os.getpgid(sender.pid))
+                ):
+                    # A parent that gives up on a child kills it before it raises. Pools end many at once, for no reason.
+                    if number == signal.SIGKILL and member is not sender and self._last_look_budget.left > 0:
+                        started = time.monotonic()
+                        member.capture(with_locals=self.with_locals)
+                        self._last_look_budget.spend(time.monotonic() - started)
+                    self.watcher(member).on_dismissal(number, sender)
 
     def _welcome(self, member: Member | None, pid: int, message: Message) -> None:
         if member and not message.get("multiprocessing"):

@@ -57,8 +57,9 @@ class Visitors:
         for sample in range(samples if samples > 1 else 0):
             time.sleep(interval if sample else 0)
             supervisor.holds.for_each(supervisor.roster.live, Member.sample, 30.0)
+            supervisor.programs.sample(supervisor.program_pids())
             since = since or time.monotonic()
-        return store.encode_stored(look_closely(supervisor, "attach", since and min(since, supervisor.still_since())))
+        return store.encode_stored(look_closely(supervisor, "attach", since))
 
     @contextmanager
     def _lent(self, member: Member) -> Iterator[None]:
@@ -83,12 +84,16 @@ class Visitors:
 
     def _open_shell(self, member: Member) -> None:
         """Later failures wait here too, so the whole job stays as it is until the shell is closed."""
-        from debugtool.analysis.consequences import echo_of
         from debugtool.shell import start_gdb
 
-        texts = [(entry["type"], entry["message"]) for entry in member.incident.exceptions] if member.incident else []
+        is_echo = member.incident is not None and member.incident.meaning not in (
+            None,
+            "mismatch",
+            "expired",
+            "connection",
+        )
         with self._shell:
-            if self._shell_was_opened or not member.is_essential or echo_of(texts) or not member.is_running:
+            if self._shell_was_opened or not member.is_essential or is_echo or not member.is_running:
                 return
             self._shell_was_opened = self.has_terminal = True
             closed = threading.Event()

@@ -1,10 +1,13 @@
 """Noticing that a job has stopped making progress."""
 
 import time
+from collections.abc import Iterable
 
-from debugtool.analysis.family import communicating_thread
+from debugtool.analysis.actors import Actor
+from debugtool.analysis.diagnose import assess_run
+from debugtool.analysis.findings import Progress
 from debugtool.analysis.glue import in_transport
-from debugtool.analysis.progress import Assessment, assess
+from debugtool.analysis.waits import communicates
 from debugtool.capture.gdb import GdbError
 from debugtool.capture.snapshot import CaptureError
 from debugtool.launch.assemble import assemble
@@ -17,6 +20,7 @@ from debugtool.symbols.unwind import Unwinder
 
 _LONGEST_PROBE = 30.0
 _CAPTURE_LIMIT = 60.0
+_FEWEST_SAMPLES = 3
 
 
 def look_closely(supervisor: Supervisor, trigger: Trigger, since: float | None) -> Run:
@@ -27,68 +31,102 @@ def look_closely(supervisor: Supervisor, trigger: Trigger, since: float | None) 
 
 
 class Watchdog:
+    """Each look stops the job for a moment. So one is taken only when somebody has waited long, and the threads that
+    the last look found them waiting for have stopped moving too."""
+
     def __init__(self, supervisor: Supervisor, sampler: Sampler) -> None:
         self._supervisor, self._sampler = supervisor, sampler
         self._hang_after = supervisor.options.hang_after
-        self._next_look = 0.0
+        self._looked_at = self._next_look = self._waiting_since = 0.0
+        # By process and thread id: those that the job waited for at the last look, and those of them that moved.
+        self._awaited: list[tuple[int, int]] = []
+        self._moving: list[tuple[int, int]] = []
 
-    def check(self) -> tuple[Run, Assessment] | None:
-        """The run and what to make of it, if the job has stood still long enough to be worth stopping."""
-        supervisor, now = self._supervisor, time.monotonic()
-        since = supervisor.still_since()
-        if (
-            not self._hang_after
-            or now < self._next_look
-            or now - since < self._hang_after
-            or supervisor.tracing.suspended
+    def is_due(self) -> bool:
+        now, since = time.monotonic(), self._supervisor.waiting_since()
+        if not self._hang_after or now - since < self._hang_after:
+            return False
+        if since != self._waiting_since:
+            return now - self._looked_at >= self._hang_after
+        if self._moving and (moved := self._last_move(self._moving)) > self._looked_at:
+            return now - moved >= self._hang_after
+        return now >= self._next_look
+
+    def has_moved_again(self) -> bool:
+        """Whether anything that the job waited for has made progress since the last look."""
+        return self._last_move(self._awaited) > self._looked_at
+
+    def _last_move(self, threads: Iterable[tuple[int, int]]) -> float:
+        supervisor, times = self._supervisor, []
+        for pid, tid in threads:
+            member = supervisor.roster.get(pid)
+            activity = member.activity if member else supervisor.programs.activities.get(pid)
+            times.append((activity and activity.progress_time(tid)) or 0.0)
+        return max(times, default=0.0)
+
+    def look(self) -> tuple[Run, Progress] | None:
+        """The run and what to make of it, if somebody in the job has waited long enough for that."""
+        supervisor = self._supervisor
+        if supervisor.tracing.suspended or any(
+            each.activity.samples < _FEWEST_SAMPLES for each in supervisor.principals
         ):
-            return None
-        if any(member.activity.samples < 3 for member in supervisor.principals):
             return None
         for member in supervisor.roster.live:
             self._sampler.sample(member)
-        if supervisor.still_since() != since:
+        self._sampler.sample_programs()
+        now, since = time.monotonic(), supervisor.waiting_since()
+        if now - since < self._hang_after:
             return None
-        run = look_closely(supervisor, "hang", max(since, now - self._hang_after))
-        assessment = assess(run)
-        if assessment.state == "blocked":
-            assessment = self._confirm_spinners(run, since)
-        if supervisor.still_since() != since:
-            assessment = Assessment("progress")
-        # Each look stops the job for a moment, so a long quiet spell gets ever fewer.
-        self._next_look = time.monotonic() + max(self._hang_after, (now - since) / 2)
-        run.stalled = time.monotonic() - since
-        return run, assessment
+        self._looked_at, self._waiting_since, self._moving = now, since, []
+        # Set first, so that a fault in the analysis does not have the job stopped at every tick.
+        self._next_look = now + max(self._hang_after, (now - since) / 2)
+        run = look_closely(supervisor, "hang", now - self._hang_after)
+        progress = assess_run(run)
+        self._awaited, self._moving = _ids(progress.awaited), _ids(progress.moving)
+        if progress.state == "blocked":
+            progress = self._confirm_spinners(progress)
+        self._next_look += time.monotonic() - now
+        run.stalled = max(time.monotonic() - max(self._last_move(self._awaited), since), self._hang_after)
+        has_moved = progress.reason != "logging" and self.has_moved_again()
+        return run, Progress("progress") if has_moved else progress
 
-    def _confirm_spinners(self, run: Run, since: float) -> Assessment:
+    def _confirm_spinners(self, progress: Progress) -> Progress:
         """A tight loop of collectives looks just like one that never returns. A breakpoint tells them apart."""
         supervisor = self._supervisor
         spinners = [
-            (member, thread.tid)
-            for process in run.processes
-            if (member := supervisor.roster.get(process.pid))
-            and (thread := communicating_thread(process))
+            (actor, member, thread.tid)
+            for actor in progress.awaited
+            if (member := supervisor.roster.get(actor.process.pid))
+            and (thread := actor.thread)
+            and communicates(thread)
             and thread.motion == "spinning"
             and thread.tid
         ]
-        borrowed = [member for member, _ in spinners if not member.is_traced]
+        borrowed = {member for _, member, _ in spinners if not member.is_traced}
         try:
             for member in borrowed:
                 supervisor.trace(member, even_if_off=True)
-            if not all(_watch_return(member, tid) for member, tid in spinners):
-                return Assessment(
-                    "undecided", "a rank spins in a call, and gdb could not check whether that call returns"
-                )
+            for actor, member, tid in spinners:
+                if not _watch_return(member, tid):
+                    return Progress("undecided", "spin_unchecked", actor)
             if spinners:
-                supervisor.holds.wait_until(
-                    lambda: supervisor.still_since() != since, min(self._hang_after, _LONGEST_PROBE)
-                )
-            return Assessment("blocked")
+                supervisor.holds.wait_until(self.has_moved_again, min(self._hang_after, _LONGEST_PROBE))
+            return progress
         finally:
-            for member, _ in spinners:
+            for _, member, _ in spinners:
                 _stop_watching(member)
             for member in borrowed:
                 supervisor.tracing.release(member)
+
+
+def _ids(actors: Iterable[Actor]) -> list[tuple[int, int]]:
+    """Any thread of a program stands for it."""
+    return [
+        (actor.process.pid, thread.tid)
+        for actor in actors
+        for thread in (actor.process.threads if actor.process.program else [actor.thread])
+        if thread and thread.tid
+    ]
 
 
 def _watch_return(member: Member, tid: int) -> bool:

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from typing import Protocol
 
-from debugtool.capture import oom, procfs
+from debugtool.capture import procfs
 from debugtool.capture.arch import HOST, Registers
 from debugtool.capture.faults import abort_message, describe_sender, explain_fault
 from debugtool.capture.snapshot import STACK_LIMIT, Snapshot, read_thread
@@ -127,9 +127,15 @@ class MemberWatcher:
         member, supervision = self._member, self._supervision
         detail = "from the terminal" if sender is None else describe_sender(member.pid, sender)
         member.termination = Incident("killed", member.pid, number, detail)
-        member.termination.consequence = sender is None or (sender != member.pid and supervision.owns(sender))
+        member.termination.prompted = sender is None or (sender != member.pid and supervision.owns(sender))
         if member.placement.role not in ("child", "worker"):
             supervision.on_termination(number)
+
+    def on_dismissal(self, number: int, sender: Member) -> None:
+        """A process of the job is about to send it this signal. The kernel never tells who sent a SIGKILL."""
+        member = self._member
+        detail = describe_sender(member.pid, sender.pid)
+        member.dismissal = Incident("killed", None, number, detail, prompted=sender is not member, sender=sender.pid)
 
     def on_exit_call(self, inferior: Inferior, tid: int, registers: Registers) -> None:
         member = self._member
@@ -191,9 +197,7 @@ class MemberWatcher:
                 member.note(f"it then crashed with {signal.Signals(incident.signal).name} on its way out")
             return
         # A process that fails while it obeys SIGTERM or Ctrl-C tells nothing about the cause.
-        incident.consequence = (
-            member.termination is not None and incident.time - member.termination.time < 30 and incident.kind != "crash"
-        )
+        incident.prompted = member.was_asked_to_end(incident.time) and incident.kind != "crash"
         member.incident = incident
         self._supervision.roster.place()
         if hold:
@@ -211,7 +215,7 @@ class MemberWatcher:
             member.ended = time.time()
             self._supervision.roster.retire(member)
         incident = member.incident
-        if incident and incident.kind == "killed" and not incident.consequence and member.placement.role == "rank":
+        if incident and incident.kind == "killed" and not incident.prompted and member.placement.role == "rank":
             threading.Thread(target=self._supervision.holds.capture_all, daemon=True).start()
 
     def _final_incident(self, status: int | None) -> Incident | None:
@@ -223,29 +227,26 @@ class MemberWatcher:
         if incident and not (superseded and (status or 0) < 0):
             return incident
         if status is not None and status > 0:
-            return Incident("exit", throws=member.throws.copy(), consequence=member.termination is not None)
+            return Incident("exit", throws=member.throws.copy(), prompted=member.was_asked_to_end(time.time()))
         number = None if status is None else -status
         if number in CRASH_SIGNALS:
             return member.fault or Incident("crash", signal=number)
         # A signal that reached dbgrun too was meant for the whole job.
         job_is_ending = time.time() - self._supervision.signalled_at < _ENDING_TAKES
         if member.termination and member.termination.signal == number:
-            member.termination.consequence |= job_is_ending
+            member.termination.prompted |= job_is_ending
             return member.termination
-        killed = Incident(
-            "killed",
-            signal=number,
-            consequence=job_is_ending or member.termination is not None or number == signal.SIGPIPE,
-        )
-        before, after = member.oom_kills, oom.kill_count(member.oom_counter)
-        if number in (signal.SIGKILL, None) and before is not None and after is not None:
-            if after > before:
-                killed.detail, killed.consequence = (
-                    "out of memory: the kernel counted an OOM kill in its control group",
-                    False,
-                )
-            else:
-                killed.detail = "sender unknown (its control group counted no OOM kill)"
+        is_asked = job_is_ending or member.termination is not None
+        if (dismissal := member.dismissal) and number in (dismissal.signal, None):
+            dismissal.prompted |= is_asked
+            return dismissal
+        killed = Incident("killed", signal=number, prompted=is_asked or number == signal.SIGPIPE)
+        counted = member.oom_watch.counted_a_kill() if number in (signal.SIGKILL, None) else None
+        if counted:
+            killed.detail = "out of memory: the kernel counted an OOM kill in its control group as it died"
+            killed.out_of_memory, killed.prompted = True, False
+        elif counted is not None:
+            killed.detail = "sender unknown (its control group counted no OOM kill at the time)"
         return killed
 
 

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 
 from debugtool.analysis.group import leading_thread, place_of
-from debugtool.analysis.names import location, process_label
+from debugtool.analysis.names import location
 from debugtool.model import Injection, Process, ProcessKey, Run, Thread
 from debugtool.render.blocks import Block, Remark, Section
 from debugtool.render.processes import foreground_threads
 from debugtool.render.stack import function_text, thread_stack
-from debugtool.render.words import command_line, counted, duration, shorten, some, thread_name, who
+from debugtool.render.words import command_line, counted, duration, process_label, shorten, some, thread_name, who
 
 NOTES = "Notes"
 WAITS = "Who waits for whom"

@@ -49,6 +49,7 @@ class Outline:
     """A report in reading order."""
 
     summary: list[str]
+    next_step: str | None
     # Confidence, signature and the like.
     standing: str
     evidence: list[str]

@@ -29,7 +29,7 @@ def render_html(run: Run, *, all_frames: bool = False) -> str:
     report = outline(run, grouping, all_frames=all_frames, most_groups=_MOST_GROUPS)
     groups = grouping.all
     numbers = {id(group): number for number, group in enumerate(groups)}
-    by_key = {process.key: process for process in run.processes}
+    by_key = {process.key: process for process in (*run.programs, *run.processes)}
     group_of = {member.key: number for number, group in enumerate(groups) for member in group.members}
     in_tree = dict(enumerate([*grouping.culprits, *grouping.peers][:_MOST_GROUPS]))
 
@@ -41,7 +41,7 @@ def render_html(run: Run, *, all_frames: bool = False) -> str:
 
     def party(keys: Iterable[ProcessKey]) -> tuple[str, int | None]:
         known = [key for key in keys if key in by_key]
-        homes = {group_of[key] for key in known}
+        homes = {group_of.get(key) for key in known}
         return who(by_key[key] for key in known), homes.pop() if len(homes) == 1 else None
 
     style, script = _asset("report.css"), _asset("report.js")

@@ -46,6 +46,7 @@ def render_markdown(run: Run, *, all_frames: bool = False) -> str:
 
 def _verdict(report: Outline) -> str:
     paragraphs = [f"**{_prose(report.summary[0])}**", *map(_prose, report.summary[1:])]
+    paragraphs += [f"Next: {_prose(report.next_step)}"] if report.next_step else []
     points = [f"- {_prose(point)}\n" for point in report.evidence]
     text = "".join(_within([f"{paragraph}\n\n" for paragraph in paragraphs if paragraph] + points, _VERDICT_BYTES))
     return f"{text.rstrip()}\n\ndbgrun verdict: {_prose(report.standing)}\n\n"

@@ -57,12 +57,13 @@ def outline(run: Run, grouping: Grouping, *, all_frames: bool = False, most_grou
     helpers = sections([group for group in grouping.helpers if all_frames or not _left_quietly(group.first)])
     culprits, peers = sections(grouping.culprits), sections(grouping.peers)
     lead = min(len(culprits or peers), _LEADING_GROUPS)
-    by_key = {process.key: process for process in run.processes}
+    by_key = {process.key: process for process in (*run.programs, *run.processes)}
     in_order = [member for group in grouping.all for member in group.members]
     return Outline(
         summary=some_lines(run.verdict.summary.strip() or _no_summary(run), 12),
+        next_step=run.verdict.next_step,
         standing=_standing(run),
-        evidence=some(run.verdict.evidence, 12, "point"),
+        evidence=some([*run.verdict.evidence, *_former_verdict(run)], 12, "point"),
         leading=[*culprits, *peers][:lead],
         groups=[*culprits, *peers][lead:],
         rest=[
@@ -120,6 +121,13 @@ def _left_quietly(process: Process) -> bool:
 
 def _no_summary(run: Run) -> str:
     return "Nothing went wrong." if run.verdict.kind == "ok" else f"The job ended with a failure ({run.verdict.kind})."
+
+
+def _former_verdict(run: Run) -> list[str]:
+    stored, verdict = run.stored_verdict, run.verdict
+    if stored is None or (stored.kind, stored.ranks) == (verdict.kind, verdict.ranks):
+        return []
+    return [f"when it was stored, this run's verdict began: {stored.summary.partition(chr(10))[0]}"]
 
 
 def _standing(run: Run) -> str:

@@ -3,19 +3,27 @@
 from collections.abc import Iterator
 
 from debugtool.analysis.glue import HOOK, glue_kind, telling_frame
-from debugtool.analysis.group import Group, delegate_of, leading_thread
-from debugtool.analysis.names import location, process_label
+from debugtool.analysis.group import Group, focused_threads, leading_thread
+from debugtool.analysis.names import location
 from debugtool.model import LogExcerpt, Process, Thread
 from debugtool.render.blocks import Block, Quote, Remark, Section
 from debugtool.render.failure import exception_blocks, failure_blocks, failure_message, failure_phrase, is_shown
 from debugtool.render.stack import function_text, thread_stack
-from debugtool.render.words import activity, command_line, counted, duration, shorten, size, some, thread_name, who
+from debugtool.render.words import (
+    activity,
+    command_line,
+    counted,
+    duration,
+    process_label,
+    shorten,
+    size,
+    some,
+    thread_name,
+    who,
+)
 
 _VARIANTS = 3
-_ENTANGLED_THREADS = 4
 _LOG_LINES = 30
-# Python's locks and queues record no owner, so any thread in the user's code may be the one that is waited for.
-_OWNERLESS_WAITS = ("lock", "queue", "join")
 
 
 def group_section(group: Group, *, parting: int | None = None, with_host: bool = False) -> Section:
@@ -44,6 +52,8 @@ def group_title(group: Group, *, with_host: bool = False) -> str:
             parts.append(f"pid {process.pid}")
         if with_host and process.host:
             parts[-1] += f" on {process.host}"
+    if process.attempt:
+        parts.append(f"attempt {process.attempt}")
     parts.append(state_of(process))
     if failure and _was_cleared_away(process):
         parts.append(f"then {failure_phrase(failure)}")
@@ -81,27 +91,8 @@ def _was_cleared_away(process: Process) -> bool:
 
 
 def foreground_threads(process: Process) -> list[Thread]:
-    """The main thread, and the threads that it is entangled with through a join, a mutex or the GIL."""
-    main = leading_thread(process)
-    if main is None or _only_reports_failure(process, main):
-        return []
-    by_tid = {thread.tid: thread for thread in process.threads if thread.tid is not None}
-    chain = [main]
-    while len(chain) < _ENTANGLED_THREADS:
-        last = chain[-1]
-        following = by_tid.get(last.blocked_by) if last.blocked_by is not None else None
-        if following is None and last.gil == "waits":
-            following = next((thread for thread in process.threads if thread.gil == "holds"), None)
-        if following is None or any(following is thread for thread in chain):
-            break
-        chain.append(following)
-    related = [delegate_of(process)]
-    if main.wait and main.wait.kind in _OWNERLESS_WAITS and main.blocked_by is None:
-        related += [thread for thread in process.threads if any(frame.user for frame in thread.frames)]
-    if any(thread.gil == "holds" and thread.wait for thread in chain):
-        related += [thread for thread in process.threads if thread.gil == "waits"]
-    distinct = {id(thread): thread for thread in [*chain, *related] if thread}
-    return list(distinct.values())[:_ENTANGLED_THREADS]
+    """The threads that are shown under the process's own heading."""
+    return [thread for thread in focused_threads(process) if not _only_reports_failure(process, thread)]
 
 
 def _only_reports_failure(process: Process, thread: Thread) -> bool:
@@ -111,8 +102,10 @@ def _only_reports_failure(process: Process, thread: Thread) -> bool:
         return False
     if failure.thread and failure.thread.tid == thread.tid:
         return True
-    return bool(failure.exceptions) and (
-        thread.wait is None or any(glue_kind(frame) == HOOK for frame in thread.frames[:40])
+    return (
+        bool(failure.exceptions)
+        and thread.tid == process.pid
+        and (thread.wait is None or any(glue_kind(frame) == HOOK for frame in thread.frames[:40]))
     )
 
 

@@ -79,6 +79,8 @@ def block_lines(blocks: Iterable[Block], view: View, indent: int = 0) -> Iterato
 def _verdict_lines(report: Outline, prefix: str) -> Iterator[Line]:
     yield Line(0, Span(prefix, "quiet"), Span(report.summary[0], "verdict"))
     yield from (Line(len(prefix), Span(line, "title")) for line in report.summary[1:])
+    if report.next_step:
+        yield Line(len(prefix), Span("next: ", "quiet"), Span(report.next_step, "title"))
     yield from (Line(len(prefix), Span("- ", "quiet"), Span(point)) for point in report.evidence)
     yield Line(len(prefix), Span(report.standing, "quiet"))
 

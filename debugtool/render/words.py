@@ -5,13 +5,15 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 
-from debugtool.analysis.names import process_label, ranks_label
+from debugtool.analysis.names import rank_ranges
 from debugtool.model import Process, Thread
 
 # Controls, line separators, marks that reorder text, and the surrogates that stand for invalid UTF-8.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _LONGEST_LINE = 1000
 _LONGEST_RANGES = 60
+_MOST_HOSTS = 6
+_ROLE_LABELS = {"main": "the main process", "launcher": "the launcher", "scheduler": "the scheduler"}
 _PLURAL_ROLES = {"rank": "processes", "main": "main processes", "child": "child processes"}
 
 
@@ -56,6 +58,33 @@ def size(byte_count: int) -> str:
     return f"{max(0, min(byte_count, 2**64)) / 2**20:,.0f} MB"
 
 
+def ranks_label(ranks: Iterable[int]) -> str:
+    """`rank 1` or `ranks 0,2-7`."""
+    distinct = set(ranks)
+    if not distinct:
+        return "no rank"
+    return f"{'rank' if len(distinct) == 1 else 'ranks'} {rank_ranges(distinct)}"
+
+
+def process_label(process: Process) -> str:
+    """A noun phrase for the middle of a sentence."""
+    if process.program:
+        return f"{process.program} (pid {process.pid})"
+    if process.role == "rank":
+        return f"process {process.pid}" if process.rank is None else f"rank {process.rank}"
+    if process.role in _ROLE_LABELS:
+        return _ROLE_LABELS[process.role]
+    noun = "child process" if process.role == "child" else process.role
+    owner = "" if process.worker_of is None else f" of rank {process.worker_of}"
+    return f"{noun} {process.pid}{owner}"
+
+
+def hosts_phrase(names: Sequence[str]) -> str:
+    """Not folded into `node[01-64]`, which redaction would not know for host names."""
+    rest = len(names) - _MOST_HOSTS
+    return ", ".join(names[:_MOST_HOSTS]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
 def ranks_phrase(ranks: Iterable[int]) -> str:
     """Like `ranks_label`, but of bounded length: every second rank of 10,000 makes no range."""
     distinct = set(ranks)
@@ -69,7 +98,7 @@ def who(processes: Iterable[Process]) -> str:
     """`ranks 0-7`, `4 workers of rank 1`, `rank 0 and the launcher`."""
     roles: dict[str, dict[tuple[str, int], Process]] = {}
     for process in processes:
-        roles.setdefault(process.role, {})[process.host, process.pid] = process
+        roles.setdefault(process.program or process.role, {})[process.host, process.pid] = process
     return listed(_who_of_role(list(members.values())) for members in roles.values()) if roles else "nobody"
 
 
@@ -77,6 +106,8 @@ def _who_of_role(members: list[Process]) -> str:
     role = members[0].role
     if len(members) == 1:
         return process_label(members[0])
+    if members[0].program:
+        return f"{len(members):,} {members[0].program} processes"
     ranks = [member.rank for member in members if member.rank is not None]
     if role == "rank" and len(ranks) == len(members):
         return ranks_phrase(ranks)

@@ -1,41 +1,76 @@
 """From what was captured of a process to its entry in the model."""
 
 import platform
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
 
 from debugtool.analysis.ranks import Placement
 from debugtool.analysis.waits import recognise_waits
 from debugtool.capture.activity import position
+from debugtool.capture.programs import ProgramSnapshot
 from debugtool.capture.subject import Subject
-from debugtool.model import Process, Thread
-from debugtool.symbols.resolver import Resolver
+from debugtool.model import Needs, Process, Thread
+from debugtool.symbols.needs import Holders, add_needs
+from debugtool.symbols.resolver import Resolver, add_syscall
 
 
-def describe_process(subject: Subject, placement: Placement, resolver: Resolver, since: float | None) -> Process:
-    """A thread's motion is judged over the samples after `since`."""
-    identity = subject.identity
-    process = Process(platform.node(), subject.pid, placement.rank, placement.role, _threads(subject, resolver, since))
-    process.parent, process.command, process.forked = identity.parent, identity.command, identity.forked
-    process.worker_of, process.world_size = placement.worker_of, placement.world_size
-    process.launched_size, process.spans_hosts = placement.launched_size, placement.spans_hosts
-    process.started = subject.started
-    process.notes = list(subject.notes)
-    if snapshot := subject.snapshot:
-        process.captured = snapshot.time
-        process.notes += snapshot.notes
-    recognise_waits(process)
-    return process
+class Describer:
+    """For the processes of one job on one host. Threads' motion is judged over the samples after `since`."""
 
+    def __init__(
+        self, subjects: Iterable[Subject], programs: Sequence[ProgramSnapshot], resolver: Resolver, since: float | None
+    ) -> None:
+        snapshots = [subject.snapshot for subject in subjects if subject.snapshot]
+        resolver.prepare(snapshots)
+        ends = [(snapshot.pid, snapshot.ends) for snapshot in snapshots]
+        self._holders = Holders([*ends, *((program.process.pid, program.ends) for program in programs)])
+        self._programs, self._resolver, self._since = programs, resolver, since
 
-def _threads(subject: Subject, resolver: Resolver, since: float | None) -> list[Thread]:
-    snapshot = subject.snapshot
-    if snapshot is None:
-        return []
-    threads = resolver.threads(snapshot, subject.started)
-    pythons = {raw.tid: snapshot.python_thread(raw) for raw in snapshot.threads}
-    for thread in threads:
-        python = pythons.get(thread.tid or 0)
-        if python:
-            thread.loop = position(python, snapshot.directory, subject.started)[1]
-        if since is not None and (motion := subject.activity.motion(thread.tid or 0, python and python.pthread, since)):
-            thread.motion, thread.busy = motion
-    return threads
+    def process(self, subject: Subject, placement: Placement) -> Process:
+        identity = subject.identity
+        process = Process(platform.node(), subject.pid, placement.rank, placement.role, self._threads(subject))
+        process.parent, process.command, process.forked = identity.parent, identity.command, identity.forked
+        process.worker_of, process.world_size = placement.worker_of, placement.world_size
+        process.launched_size, process.spans_hosts = placement.launched_size, placement.spans_hosts
+        process.started = subject.started
+        process.notes = list(subject.notes)
+        if snapshot := subject.snapshot:
+            process.captured = snapshot.time
+            process.notes += snapshot.notes
+            add_needs(process, snapshot, self._holders)
+        recognise_waits(process)
+        return process
+
+    def _threads(self, subject: Subject) -> list[Thread]:
+        snapshot, since = subject.snapshot, self._since
+        if snapshot is None:
+            return []
+        threads = self._resolver.threads(snapshot, subject.started)
+        pythons = {raw.tid: snapshot.python_thread(raw) for raw in snapshot.threads}
+        for thread in threads:
+            python = pythons.get(thread.tid or 0)
+            if python:
+                thread.loop = position(python, snapshot.directory, subject.started).loop
+            motion = (
+                None if since is None else subject.activity.motion(thread.tid or 0, python and python.pthread, since)
+            )
+            if motion:
+                thread.motion, thread.busy, thread.still, thread.only_writes = motion
+        return threads
+
+    def programs(self, processes: Iterable[Process]) -> list[Process]:
+        """Each belongs to the rank that started it, among these processes."""
+        owners = {process.pid: process.worker_of if process.rank is None else process.rank for process in processes}
+        described = []
+        for snapshot in self._programs:
+            program = replace(snapshot.process, threads=[*map(replace, snapshot.process.threads)])
+            program.worker_of = owners[program.pid] = owners.get(program.parent or 0)
+            for thread in program.threads:
+                syscall = snapshot.syscalls.get(thread.tid or 0)
+                add_syscall(thread, syscall)
+                thread.needs = None if (needs := self._holders.needs_of(syscall)) == Needs() else needs
+                if self._since is not None and (motion := snapshot.activity.motion(thread.tid or 0, None, self._since)):
+                    thread.motion, thread.busy, thread.still, thread.only_writes = motion
+            described.append(program)
+        return described

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from debugtool.analysis.merge import Merged, fold_recursion, loop_positions, merge, split_runs
 from debugtool.capture.pyspy import PythonFrame, PythonThread
 from debugtool.capture.snapshot import RawThread, Snapshot
+from debugtool.capture.syscalls import Syscall
 from debugtool.model import Frame, Frames, Thread
 from debugtool.symbols.cold_loop import is_cold_loop
 from debugtool.symbols.debuginfo import DebugInfo, SourceFrame
@@ -110,8 +111,7 @@ class Resolver:
         thread = Thread(raw.tid, (python and python.name) or raw.name, merged.merge, folded)
         thread.note = "; ".join(filter(None, notes)) or None
         thread.gil = "holds" if python and python.holds_gil else None
-        if raw.syscall:
-            thread.syscall, thread.syscall_file, thread.sleep_left, thread.blocked_by, thread.lock_holder = raw.syscall
+        add_syscall(thread, raw.syscall)
         return thread
 
     def brief_stack(self, snapshot: Snapshot, raw: RawThread) -> Frames:
@@ -138,6 +138,11 @@ class Resolver:
         if cold_loops:
             loops = sorted({*loops, *(position for position, frame in enumerate(frames) if frame in cold_loops)})
         return frames, loops
+
+
+def add_syscall(thread: Thread, syscall: Syscall | None) -> None:
+    if syscall:
+        thread.syscall, thread.syscall_file, thread.sleep_left, thread.blocked_by, thread.lock_holder = syscall[:5]
 
 
 def _interpreted(traceback: Sequence[PythonFrame], raw: RawThread, loops: int | None) -> list[PythonFrame]:

@@ -9,7 +9,9 @@ from debugtool.capture.pyspy import PythonFrame
 from debugtool.model import Frame
 
 _NOT_THE_USERS = re.compile(
-    r"/(site|dist)-packages/|/lib(64)?/python\d\.\d+t?/|^/usr/(lib|include|local/lib|local/include)|^/lib|^<"
+    r"/(site|dist)-packages/|/lib(64)?/python\d\.\d+t?/|^/usr/(lib|include|local/lib|local/include)|^/lib"
+    # cloudpickle and IPython give the user's code such names too.
+    r"|^<(?!dynamic-code|ipython-input)"
     r"|/include/c\+\+/|/bin/[^/.]+$|/debugtool/launch/hook/"
 )
 _LINE_LIMIT = 300

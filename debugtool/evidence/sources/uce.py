@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from debugtool.analysis.testimony import FORCE_STOP, UCE
 from debugtool.evidence import cann
 from debugtool.evidence.logfile import LogFile
 from debugtool.evidence.roll import Roll
 from debugtool.evidence.source import Clue
 from debugtool.evidence.sources.ascend_codes import NEXT_STEPS, STOPPED, UCE_CODES
+from debugtool.frameworks.ascend import FORCE_STOP, UCE
 from debugtool.model import LogExcerpt, ProcessKey
 
 _NEEDLES = (b"UCEE", b"UCE E", b"UCE e", b"50705", b"ForceStop", b"FORCE STOP", b"107022")

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from debugtool.analysis.consequences import echo_in
-from debugtool.analysis.phrases import headline
+from debugtool.analysis.errors import meaning_of_text
 from debugtool.evidence.logfile import LogFile
 from debugtool.evidence.roll import Roll
 from debugtool.evidence.source import Clue
 from debugtool.model import LogExcerpt
+from debugtool.render.phrases import headline
 
 _SHOWN, _SEARCHED = 20, 300
 _PREFIX = re.compile(r"\[rank\d+\]: ?")
@@ -27,7 +27,8 @@ def read(logs: Sequence[LogFile], roll: Roll) -> Iterator[Clue]:
                 index, kind, message = found
                 excerpt.lines = lines[max(0, min(index - _SHOWN // 2, len(lines) - _SHOWN)) :][:_SHOWN]
                 excerpt.meaning = f"Its last traceback ends in {headline(lines[index])}"
-                excerpt.stance = "victim" if echo_in(kind, message) else "cause"
+                is_own = meaning_of_text(kind, message) not in ("peer", "timeout", "child", "interrupt")
+                excerpt.stance = "cause" if is_own else "victim"
             yield Clue(process, excerpt)
 
 

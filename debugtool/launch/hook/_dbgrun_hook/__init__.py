@@ -47,6 +47,7 @@ def watch() -> None:
         return
     os.register_at_fork(after_in_child=_after_fork)
     failures.watch()
+    children.watch_kills()
     imports.after_import("threading", failures.watch_threads)
     imports.after_import("multiprocessing.util", lambda util: children.watch(util, announce))
     imports.after_import("torch.distributed.distributed_c10d", process_groups.watch)

@@ -1,15 +1,20 @@
-"""multiprocessing children: their rank is only an argument, and their exceptions never reach sys.excepthook."""
+"""A process's children: who kills them and, under multiprocessing, their rank and their exceptions.
+
+There the rank is only an argument, and exceptions never reach sys.excepthook.
+"""
 
 from __future__ import annotations
 
+import os
 import sys
 
-from . import failures, imports
+from . import failures, imports, link
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
+_ENDING_SIGNALS = (9, 15)
 _RANK_PARAMETERS = ("rank", "global_rank", "local_rank")
 _RANK_PARAMETER_OF = {("torch.multiprocessing.spawn", "_wrap"): "i"}
 # Their children exit with special statuses to say that a test is skipped.
@@ -40,6 +45,17 @@ def _watch_printing(traceback: Any) -> None:
 
     if not isinstance(traceback.print_exc, failures.Observed):
         failures.observe(traceback, "print_exc", on_print)
+
+
+def _on_kill(caller: Any, target: int, number: int) -> None:
+    if number in _ENDING_SIGNALS:
+        link.mention("kill", target=int(target), signal=int(number))
+
+
+def watch_kills() -> None:
+    """A child that the job kills on purpose has not failed, and only the sender knows who sent a SIGKILL."""
+    failures.observe(os, "kill", _on_kill)
+    failures.observe(os, "killpg", lambda caller, group, number: _on_kill(caller, -group, number))
 
 
 def watch(util: Any, announce: Callable[..., None]) -> None:

@@ -8,6 +8,7 @@ import sys
 
 # Longer than anything that dbgrun does while a process waits, so it ends only when dbgrun is frozen.
 _PATIENCE = 30.0
+_BRIEFLY = 1.0
 _address = os.environ.get("DBGRUN_SOCKET", "")
 _gave_up = False
 
@@ -40,14 +41,25 @@ def send(connection: _socket.socket, message: object) -> None:
     connection.sendall(ascii(message).encode() + b"\n", _socket.MSG_NOSIGNAL)
 
 
+def mention(event: str, **facts: object) -> None:
+    """Like `tell`, for what the job does in its ordinary course, which must not wait long for a dbgrun that is busy."""
+    _deliver(event, facts, _BRIEFLY)
+
+
 def tell(event: str, **facts: object) -> None:
     """Send, and wait until dbgrun has done what the event calls for."""
     global _gave_up
+    _gave_up = _deliver(event, facts, _PATIENCE) or _gave_up
+
+
+def _deliver(event: str, facts: dict[str, object], patience: float) -> bool:
+    """Returns whether the wait ran out."""
     if _gave_up or not _address:
-        return
+        return False
     try:
         connection = connect()
         try:
+            connection.settimeout(patience)
             send(connection, dict(facts, event=event))
             # dbgrun asks for more time while its user has a shell open on this process.
             while connection.recv(1) == b".":
@@ -55,6 +67,7 @@ def tell(event: str, **facts: object) -> None:
         finally:
             connection.close()
     except _socket.timeout:
-        _gave_up = True
+        return True
     except OSError:
         pass
+    return False

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 _MOST_EXCEPTIONS = 12
 _MOST_FRAMES = 5000
 _MESSAGE_LIMIT = 8000
+_PEER_DEPTH = 3
 _CACHE = 0
 
 
@@ -44,6 +45,15 @@ def stack(frame: FrameType | None) -> list[tuple[str, str, int, bool]]:
     return _describe(_outwards(frame))
 
 
+def _peer(frames: list[FrameType]) -> int | None:
+    """The rank that torch's send or recv was given."""
+    for frame in frames:
+        if frame.f_code.co_name in ("send", "recv") and frame.f_code.co_filename.endswith("distributed_c10d.py"):
+            peer = frame.f_locals.get("dst" if frame.f_code.co_name == "send" else "src")
+            return peer if type(peer) is int else None
+    return None
+
+
 def _one(error: BaseException, relation: str | None) -> dict[str, object]:
     from opcode import opmap
 
@@ -65,6 +75,7 @@ def _one(error: BaseException, relation: str | None) -> dict[str, object]:
         "message": message,
         "relation": relation,
         "by_statement": not calls or _opcode(calls[0][0], calls[0][2]) == opmap["RAISE_VARARGS"],
+        "peer": _peer([frame for frame, _, _ in calls[:_PEER_DEPTH]]),
         "frames": _describe(calls + _outwards(calls[-1][0].f_back if calls else None)),
     }
 

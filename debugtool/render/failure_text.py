@@ -1,9 +1,11 @@
 """One process's failure, in a sentence or two."""
 
-from debugtool.analysis.glue import telling_frame
+from debugtool.analysis.family import working_threads
+from debugtool.analysis.glue import python_site, telling_frame
 from debugtool.analysis.names import short_function
-from debugtool.analysis.phrases import headline, megabytes, named, own_site, python_site, site
 from debugtool.model import Failure, Frame, Process, PythonException, Throw
+from debugtool.render.phrases import headline, named, own_site, site
+from debugtool.render.words import size
 
 _NOTABLE_GROWTH = 32 << 20
 _ABORT_DEPTH = 12
@@ -42,7 +44,7 @@ def _thrown(throw: Throw) -> str:
     )
 
 
-def _raised(exception: PythonException) -> str:
+def raised(exception: PythonException) -> str:
     message = headline(exception.message)
     return f"{exception.type}: {message}" if message else exception.type
 
@@ -54,18 +56,18 @@ def _exception(process: Process, failure: Failure) -> list[str]:
     last = rest[0] if passed_on else first
     carrier = next((exception for exception in failure.exceptions if exception.throw), None)
     if last.throw:
-        seen_as = last.type if last.throw.message else _raised(last)
+        seen_as = last.type if last.throw.message else raised(last)
         sentences = [
             f"{_thrown(last.throw)}, seen in Python as {seen_as}",
             *_throw_site(last.throw, python_site(last.frames)),
         ]
     else:
-        sentences = [_raised(last), *([f"raised{site(last.frames)}"] if last.frames else [])]
+        sentences = [raised(last), *([f"raised{site(last.frames)}"] if last.frames else [])]
         root = carrier or failure.exceptions[-1]
         if root.throw:
             sentences += [f"it began as {_thrown(root.throw)}", *_throw_site(root.throw, python_site(root.frames))]
         elif root is not last:
-            sentences.append(f"it began as {_raised(root)}{own_site(root.frames)}")
+            sentences.append(f"it began as {raised(root)}{own_site(root.frames)}")
     if passed_on:
         sentences.append(f"it was passed on, and raised again{own_site(first.frames)}")
     if failure.handled:
@@ -125,14 +127,14 @@ def _killed(process: Process, failure: Failure) -> list[str]:
         f"killed by {failure.signal}" if failure.signal else "it vanished without a word, as after SIGKILL or a crash"
     )
     sentences = [f"{cause}, {failure.detail}" if failure.detail else cause]
-    main = failure.thread or process.main_thread
+    main = failure.thread or next(iter(working_threads(process)), None)
     if main and main.frames:
         before = failure.time - (process.captured or failure.time)
         sentences.append(f"last seen{f' {before:.1f} s before' if before >= 0.05 else ''}{own_site(main.frames)}")
     if memory := process.memory:
         if memory.last - memory.first > _NOTABLE_GROWTH:
-            growth = f"from {megabytes(memory.first)} to {megabytes(memory.last)}"
+            growth = f"from {size(memory.first)} to {size(memory.last)}"
             sentences.append(f"its memory grew {growth} in its last {max(memory.seconds, 1):.0f} s")
         elif failure.signal in ("SIGKILL", None):
-            sentences.append(f"its memory was not growing, at {megabytes(memory.last)}")
+            sentences.append(f"its memory was not growing, at {size(memory.last)}")
     return sentences

@@ -3,25 +3,34 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
-from debugtool.analysis.glue import in_transport, telling_frame
-from debugtool.analysis.names import location, process_label, ranks_label, short_function
-from debugtool.analysis.waits import COMMUNICATION, STOP_SIGNAL, user_frame
-from debugtool.model import Frame, Process, Thread, Wait
+from debugtool.analysis.actors import Actor
+from debugtool.analysis.glue import in_transport, python_site, telling_frame, user_frame
+from debugtool.analysis.names import location, short_function
+from debugtool.analysis.waits import COMMUNICATION, is_waiting_module
+from debugtool.frameworks.python import POLLING, STOP_SIGNAL
+from debugtool.model import Frame, Wait
+from debugtool.render.words import listed, process_label, thread_name, who
 
 _MESSAGE_LENGTH = 200
 _MOST_NAMED = 3
 
 
-def who(processes: Sequence[Process]) -> str:
-    ranks = [process.rank for process in processes if process.role == "rank" and process.rank is not None]
-    others = [process_label(process) for process in processes if process.role != "rank" or process.rank is None]
-    if len(others) > _MOST_NAMED:
-        others = [others[0], f"{len(others) - 1} other processes"]
-    return " and ".join([*([ranks_label(ranks)] if ranks else []), *others])
+def actor_label(actors: Sequence[Actor], *, within: bool = False) -> str:
+    """`ranks 0-3`, `thread 77 "loader" of rank 1`. `within`: their one process has just been named."""
+    processes = list({id(actor.process): actor.process for actor in actors}.values())
+    if len(processes) != 1:
+        is_few = len(processes) <= _MOST_NAMED and all(process.role != "rank" for process in processes)
+        return listed(map(process_label, processes)) if processes and is_few else who(processes)
+    (process,) = processes
+    threads = list({id(each.thread): each.thread for each in actors if each.thread and each.state == "alive"}.values())
+    if process.program or not threads or (len(threads) == 1 and threads[0].tid == process.pid):
+        return "its main thread" if within else process_label(process)
+    label = thread_name(threads[0]) if len(threads) == 1 else f"{len(threads)} threads"
+    return label if within else f"{label} of {process_label(process)}"
 
 
-def verb(processes: Sequence[Process], one: str, several: str) -> str:
-    return one if len(processes) == 1 else several
+def verb(subjects: Sequence[object], one: str, several: str) -> str:
+    return one if len(subjects) == 1 else several
 
 
 def headline(message: str) -> str:
@@ -37,11 +46,6 @@ def named(frame: Frame) -> str:
         return f"an unnamed function of {location(frame)}" if location(frame) else "code of no library"
     name = frame.function if frame.kind == "python" else short_function(frame.function)
     return f"{name} ({location(frame)})" if location(frame) else name
-
-
-def python_site(frames: Sequence[Frame]) -> Frame | None:
-    python = [frame for frame in frames if frame.kind == "python"]
-    return user_frame(python) or telling_frame(python)
 
 
 def site(frames: Sequence[Frame]) -> str:
@@ -72,9 +76,24 @@ def waiting(wait: Wait) -> str:
     return f"in {wait.call}" if wait.call in ("a thread join", "backward", "DataLoader") else f"for {wait.call}"
 
 
-def doing(thread: Thread | None) -> str:
+def wait_site(actor: Actor) -> str:
+    """` at f (job.py:3)`, with the library's function where a bare lock or system call is all that names the wait."""
+    frames = actor.thread.frames if actor.thread else ()
+    own = user_frame(frames)
+    python = (frame for frame in frames if frame.kind == "python" and not is_waiting_module(frame.file or ""))
+    inner = next(python, None)
+    is_bare = actor.wait is not None and (actor.wait.kind in ("lock", "sleep") or actor.wait.call == POLLING)
+    return (
+        f" in {named(inner)}, called from {named(own)}"
+        if is_bare and own and inner and not inner.user and own.kind == "python"
+        else own_site(frames)
+    )
+
+
+def doing(actor: Actor) -> str:
     """What follows `is` or `was`: `waiting in all_reduce at step (job.py:3)`."""
-    if thread is None or not thread.frames:
+    thread = actor.thread
+    if thread is None or not (thread.frames or actor.process.program):
         return "not captured"
     if thread.wait is None:
         return f"running{site(thread.frames)}"
@@ -83,8 +102,5 @@ def doing(thread: Thread | None) -> str:
     if thread.wait.call == STOP_SIGNAL:
         return f"stopped by a signal, such as SIGSTOP,{own_site(thread.frames)}".removesuffix(",")
     action = "sleeping" if thread.wait.kind == "sleep" else f"waiting {waiting(thread.wait)}"
-    return action + own_site(thread.frames)
-
-
-def megabytes(size: int) -> str:
-    return f"{size / 2**20:,.0f} MB"
+    file = thread.needs.subject if thread.needs and thread.wait.call == POLLING else None
+    return action + (f" for the file {file}" if file else "") + wait_site(actor)

@@ -1,0 +1,200 @@
+"""The nodes of the graph: whatever can be held up or can fail, as it was when the job went wrong."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from debugtool.analysis.errors import ABOUT_RANKS, logged_error, meaning_of
+from debugtool.analysis.family import RANK_ROLES, Family, communicating_thread, working_threads
+from debugtool.analysis.glue import user_lines
+from debugtool.analysis.waits import call_behind, communicates
+from debugtool.frameworks.facts import Meaning
+from debugtool.frameworks.python import SOME_COLLECTIVE
+from debugtool.model import Failure, Needs, Process, PythonException, Thread, Wait
+
+# A capture shows the same event as a failure that is this many seconds away.
+SAME_EPISODE = 30.0
+# An error takes less than this many seconds from the call that raises it to dbgrun.
+_ON_ITS_WAY = 0.3
+
+State = Literal[
+    "alive",  # a thread, as it was captured
+    "failed",  # a process that failed. Its thread is the wait that its error came out of, if there is one
+    "thread_died",  # a thread that an exception ended
+    "logged",  # an error in a process's log
+    "left",  # a process that ended without a failure
+    "unseen",  # a process of which there is no stack
+]
+
+
+@dataclass(eq=False, slots=True)
+class Actor:
+    process: Process
+    state: State
+    thread: Thread | None = None
+    # What ended a thread.
+    error: PythonException | None = None
+    # What a failure's text suggests.
+    meaning: Meaning | None = None
+
+    @property
+    def failure(self) -> Failure:
+        assert self.process.failure
+        return self.process.failure
+
+    @property
+    def wait(self) -> Wait | None:
+        return self.thread.wait if self.thread else None
+
+
+@dataclass(eq=False, slots=True)
+class Absence:
+    """Ranks that are waited for, and of which nothing is known."""
+
+    ranks: list[int]
+    why: Literal["not_launched", "not_joined", "gone", "out_of_view", "no_log"]
+
+
+@dataclass(eq=False, slots=True)
+class Hub:
+    """Stands between many waiters and all that they need, so that there is no edge for each pair."""
+
+    waiters: list[Actor] = field(default_factory=list)
+    is_collective: bool = False
+    # The ranks that it is among. Empty for all.
+    members: list[int] = field(default_factory=list)
+
+
+Node = Actor | Absence | Hub
+
+
+class Actors:
+    """Those of one attempt, each made once. `is_live`: the job was captured as it ran, so what has ended is gone."""
+
+    def __init__(self, processes: list[Process], *, is_live: bool) -> None:
+        self.family = Family(processes)
+        self.ranks = [process for process in processes if process.role == "rank"]
+        self._is_live = is_live
+        self._threads: dict[int, Actor] = {}
+        self._others: dict[tuple[int, State], Actor] = {}
+        self._stand_ins: dict[int, Actor] = {}
+        # In the order of time. Ctrl-C is nobody's failure, and no more is obeying a request to end.
+        unprompted = (process for process in processes if process.failure and not process.failure.prompted)
+        failures = (actor for actor in map(self.failed, unprompted) if actor.meaning != "interrupt")
+        self.failures = sorted(failures, key=lambda actor: actor.failure.time)
+        self._failing = {id(actor.process) for actor in self.failures}
+        first = next((actor for actor in self.failures if actor.process.role in RANK_ROLES), None)
+        self._first_rank_failure = math.inf if is_live else first.failure.time if first else -math.inf
+        # Whether the first rank to fail only found a peer gone, which no rank that is merely late brings about.
+        self.peer_was_lost = first is not None and first.meaning == "peer"
+
+    def of_thread(self, process: Process, thread: Thread) -> Actor:
+        if id(thread) not in self._threads:
+            self._threads[id(thread)] = Actor(process, "alive", thread)
+        return self._threads[id(thread)]
+
+    def in_state(self, process: Process, state: State) -> Actor:
+        return self._others.setdefault((id(process), state), Actor(process, state))
+
+    def dead_thread(self, process: Process, error: PythonException) -> Actor:
+        return self._others.setdefault((id(error), "thread_died"), Actor(process, "thread_died", error=error))
+
+    def failed(self, process: Process) -> Actor:
+        if (id(process), "failed") not in self._others:
+            actor = self.in_state(process, "failed")
+            actor.meaning = meaning_of(process)
+            actor.thread = _as_it_waited(process, actor.failure, actor.meaning)
+        return self._others[id(process), "failed"]
+
+    def has_failed(self, process: Process) -> bool:
+        return id(process) in self._failing
+
+    def stand_in(self, process: Process) -> Actor:
+        """The actor that whoever needs the process as a whole is led to."""
+        if id(process) not in self._stand_ins:
+            self._stand_ins[id(process)] = self._choose_stand_in(process)
+        return self._stand_ins[id(process)]
+
+    def _choose_stand_in(self, process: Process) -> Actor:
+        failure = process.failure
+        if self.has_failed(process):
+            if not self._came_too_late(self.failed(process)):
+                return self.failed(process)
+        elif (
+            failure and failure.kind == "killed" and process.role == "rank" and failure.time < self._first_rank_failure
+        ):
+            return self.failed(process)  # its peers went on without it, whoever wanted it ended
+        if self.is_present(process) and (threads := working_threads(process)):
+            return self.of_thread(process, threads[0])
+        if process.ended is not None and failure is None and not process.logs:
+            return self.in_state(process, "left")
+        return self.in_state(process, "logged" if logged_error(process) else "unseen")
+
+    def _came_too_late(self, actor: Actor) -> bool:
+        """It was captured elsewhere while its peers gave up, and found them gone when it got there."""
+        process = actor.process
+        was_captured = process.captured is not None and process.captured < actor.failure.time - _ON_ITS_WAY
+        is_late = was_captured and actor.meaning in ABOUT_RANKS and actor.failure.time > self._first_rank_failure
+        return is_late and self.is_present(process) and communicating_thread(process) is None
+
+    def is_present(self, process: Process) -> bool:
+        """It was there when the job went wrong, even if it has ended since."""
+        if process.ended is None:
+            return True
+        if self._is_live or process.captured is None or not process.threads:
+            return False
+        if process.status == 0 and process.failure is None:
+            runs_own_code = any(user_lines(thread.frames) for thread in process.threads)
+            if self.peer_was_lost or not runs_own_code:
+                return False
+        return abs(process.captured - self._moment) < 2 * SAME_EPISODE
+
+    @cached_property
+    def _moment(self) -> float:
+        if math.isfinite(self._first_rank_failure):
+            return self._first_rank_failure
+        return max(process.captured or 0 for process in self.family.processes)
+
+    def working(self, process: Process) -> list[Actor]:
+        """Its stand-in and, if that is one of several threads that do its work, the others."""
+        actor = self.stand_in(process)
+        if actor.state != "alive":
+            return [actor]
+        return [self.of_thread(process, thread) for thread in working_threads(process)]
+
+    def communicating(self, process: Process) -> Actor | None:
+        """The actor that waits, or waited in vain, for other ranks on the process's behalf."""
+        actor = self.stand_in(process)
+        if actor.state == "failed":
+            return actor if actor.meaning in ABOUT_RANKS else None
+        thread = communicating_thread(process) if actor.state == "alive" else None
+        return self.of_thread(process, thread) if thread else None
+
+    @cached_property
+    def principals(self) -> list[Process]:
+        """The processes whose progress is the job's progress."""
+        present = [process for process in self.family.processes if not process.program and self.is_present(process)]
+        ranks = [process for process in present if process.role == "rank"]
+        tops = (each for each in present if not any(map(self.is_present, self.family.ancestors(each))))
+        return ranks or list(tops) or present
+
+
+def _as_it_waited(process: Process, failure: Failure, meaning: Meaning | None) -> Thread | None:
+    captured = communicating_thread(process)
+    if captured and meaning in (*ABOUT_RANKS, "mismatch"):
+        return captured
+    for exception in reversed(failure.exceptions):
+        native = (exception.throw.rethrown, exception.throw.thrown) if exception.throw else ()
+        for frames in (*(thread.frames for thread in native if thread), exception.frames):
+            thread = Thread(process.pid, None, "unmerged", frames, needs=Needs(rank=failure.peer))
+            call = call_behind(thread)
+            thread.wait = call and Wait(call.kind, call.name)
+            if communicates(thread) or (call and meaning == "expired"):
+                return thread
+    if meaning not in ABOUT_RANKS:
+        return None
+    # A watchdog aborts from a thread of its own, whose stack is not the user's.
+    stacks = [*(each.frames for each in failure.exceptions[-1:]), *(each.frames for each in working_threads(process))]
+    wait = Wait("collective", SOME_COLLECTIVE)
+    return Thread(process.pid, None, "unmerged", stacks[0], wait=wait) if stacks else None

@@ -1,0 +1,215 @@
+"""From the ends of the edges to one finding."""
+
+import math
+from collections.abc import Iterable
+
+from debugtool.analysis.actors import Absence, Actor, Hub, Node
+from debugtool.analysis.collectives import Vote, in_flight, operation_of, outvoted, own_place_of, vote
+from debugtool.analysis.error_edges import is_bare_exit, likeness
+from debugtool.analysis.errors import ABOUT_RANKS, logged, logged_error
+from debugtool.analysis.family import RANK_ROLES, grouped
+from debugtool.analysis.findings import Finding, Link, Shape
+from debugtool.analysis.glue import user_frame
+from debugtool.analysis.graph import Known
+from debugtool.analysis.job_graph import JobGraph
+from debugtool.analysis.waits import communicates
+from debugtool.frameworks.ascend import UCE
+from debugtool.model import Host
+
+# Where the edges end in several places, the one that explains most comes first.
+_ORDER: tuple[Shape, ...] = ("failure", "thread_died", "logged", "left", "circle", "stuck", "absent", "unexplained")
+
+
+def find_cause(graph: JobGraph, roots: list[Actor], hosts: Iterable[Host]) -> Finding | None:
+    """`roots` are the actors whose failure or standstill is the job's."""
+    ends = [_finding_at(graph, end) for end in graph.ends(roots)]
+    if not ends:
+        return None
+    needed = {target for node in graph.reach(roots) for target in graph.needs(node)}
+    ends.sort(key=lambda end: _precedence(end, needed))
+    finding = ends[0]
+    if finding.shape != "circle":
+        _gather_alike(finding, ends[1:], needed)
+    else:
+        finding.others = [end.causes[0] for end in ends[1:] if end.shape == "circle"]
+    _add_victims(graph, finding, roots)
+    if finding.shape == "failure":
+        finding.ties = _too_close_to_order(finding.causes[0], finding.others, hosts)
+        if finding.causes[0].meaning == "mismatch":
+            _compare_calls(graph, finding)
+    elif finding.shape == "circle":
+        _decide_circle(finding)
+    if graph.actors.peer_was_lost and not _could_lose_a_peer(finding):
+        first = next(actor for actor in graph.actors.failures if actor.meaning == "peer")
+        return Finding("unexplained", [first])
+    return finding
+
+
+def _finding_at(graph: JobGraph, end: list[Node]) -> Finding:
+    if isinstance(end[0], Absence):
+        return Finding("absent", [], absences=[end[0]])
+    actors = sorted((node for node in end if isinstance(node, Actor)), key=_reading_order)
+    has_hub = len(actors) < len(end)
+    if not actors:
+        return Finding("unexplained", [])
+    if all(actor.state == "failed" for actor in actors) and not (has_hub and len(actors) > 1):
+        first = min(actors, key=lambda actor: actor.failure.time)
+        return Finding("unexplained" if first.meaning in ABOUT_RANKS else "failure", [first])
+    if len(actors) > 1 or actors[0] in graph.needs(actors[0]):
+        return Finding("circle", actors, links=_links_within(graph, end, actors), compared=actors if has_hub else [])
+    (actor,) = actors
+    if actor.state in ("thread_died", "logged", "left"):
+        return Finding(actor.state, actors)
+    return Finding("unexplained" if actor.thread is None and logged(actor.process, "victim") else "stuck", actors)
+
+
+def _reading_order(actor: Actor) -> tuple[object, ...]:
+    process, thread = actor.process, actor.thread
+    rank = process.rank if process.rank is not None else process.worker_of
+    is_main = thread is None or thread.tid == process.pid
+    return process.program is not None, rank or 0, process.host, process.pid, not is_main, (thread and thread.tid) or 0
+
+
+def _links_within(graph: JobGraph, end: list[Node], actors: list[Actor]) -> list[Link]:
+    # Two of each hub's targets are enough to have one that is not the waiter itself.
+    through = {hub: graph.needs(hub)[:2] for hub in end if isinstance(hub, Hub)}
+    links = []
+    for actor in actors:
+        steps = [(target, known) for target, known in graph.edges(actor) if known != "possible"]
+        target, known = next((step for step in steps if step[0] is not actor), steps[0])
+        target = next((each for each in through.get(target, ()) if each is not actor), target)  # type: ignore[arg-type]
+        links.append(Link(actor, target if isinstance(target, Actor) else actor, known))
+    return links
+
+
+def _precedence(end: Finding, needed: set[Node]) -> tuple[object, ...]:
+    first = end.causes[0] if end.causes else None
+    if first is None:
+        is_vague = end.absence is None or end.absence.why == "out_of_view"
+        return 1 + is_vague, _ORDER.index(end.shape)
+    log = logged_error(first.process) if first.state in ("logged", "failed") else None
+    if end.shape == "failure":
+        # A bare exit tells nothing of its own, so any other end of the same edges goes before it.
+        standing = -1 if log and log.source == UCE else 1 if is_bare_exit(first) and first in needed else 0
+        return standing, 0, weight_of(first), first.failure.time
+    if end.shape == "logged" and log:
+        standing = -1 if log.source == UCE else 1 if first in needed else 2
+        return standing, -1 if standing < 2 else 0, log.time or math.inf, *_reading_order(first)
+    thread = first.thread
+    is_moving = thread is not None and thread.motion == "moving" and not thread.only_writes
+    is_own = thread is not None and user_frame(thread.frames) is not None
+    standing = 3 if end.shape == "unexplained" else 1
+    return standing, _ORDER.index(end.shape), first not in needed, is_moving, not is_own, *_reading_order(first)
+
+
+def weight_of(actor: Actor) -> int:
+    """0 for a failure that is the job's own; more for one that may be beside the point."""
+    failure, role = actor.failure, actor.process.role
+    if role in RANK_ROLES:
+        return 0
+    if is_bare_exit(actor):
+        return 3
+    # A test runner exits with the last exception that it caught, and a launcher mostly reports the failures of others.
+    return 1 if role in ("main", "launcher") and (failure.handled or role == "launcher") else 0
+
+
+def _gather_alike(finding: Finding, rest: list[Finding], needed: set[Node]) -> None:
+    same = [end for end in rest if end.shape == finding.shape]
+    if not finding.causes:
+        why = [absence.why for absence in finding.absences]
+        finding.absences += (absence for end in same for absence in end.absences if absence.why in why)
+        return
+    first, actors = finding.causes[0], [actor for end in same for actor in end.causes]
+    if finding.shape == "failure":
+        actors = [actor for actor in actors if weight_of(actor) <= weight_of(first) or actor.process.role in RANK_ROLES]
+    elif finding.shape == "stuck" and first in needed:
+        actors = [actor for actor in actors if actor in needed]
+    kind = _kind_of(first)
+    for actor in actors:
+        (finding.causes if _kind_of(actor) == kind else finding.others).append(actor)
+
+
+def _kind_of(actor: Actor) -> object:
+    if actor.state == "failed":
+        return likeness(actor)
+    if actor.error:
+        return actor.error.type, actor.error.frames[:1]
+    if actor.state == "logged":
+        return (log := logged_error(actor.process)) and log.meaning
+    return own_place_of(actor)
+
+
+def _add_victims(graph: JobGraph, finding: Finding, roots: list[Actor]) -> None:
+    actors = graph.actors
+    # Ranks that were only waiting when the job failed are victims too.
+    waiters = filter(None, map(actors.communicating, actors.ranks))
+    ends: list[Node] = [*finding.causes, *finding.absences]
+    ends += finding.others if finding.shape in ("stuck", "failure", "logged") else ()
+    steps = graph.leading_to(ends, graph.reach([*roots, *actors.failures, *waiters]))
+    is_read = dict.fromkeys(ends, True)
+    for node, (target, known) in steps.items():
+        is_read[node] = is_read[target] and known == "read"
+        if isinstance(node, Actor):
+            target, known = _past_hub(steps, target, known)
+            if not isinstance(target, Hub):
+                finding.victims.append(Link(node, target, known))
+    reached = [root for root in roots if root in steps]
+    is_root = not set(roots).isdisjoint(finding.causes)
+    finding.is_read = all(is_read[root] for root in reached) if reached else is_root
+    finding.is_read &= all(link.known == "read" for link in finding.links)
+
+
+def _past_hub(steps: dict[Node, tuple[Node, Known]], target: Node, known: Known) -> tuple[Node, Known]:
+    return (steps[target][0] if isinstance(target, Hub) else target), known
+
+
+def _decide_circle(finding: Finding) -> None:
+    """Where all in a circle are in calls among ranks, and some in a collective, those calls can be compared."""
+    if not all(communicates(actor.thread) for actor in finding.compared):
+        finding.compared = []
+    elif finding.compared and (result := vote(finding.compared)):
+        odd = set(result.odd)
+        rest = [Link(actor, result.odd[0], "inferred") for actor in finding.causes if actor not in odd]
+        finding.shape, finding.vote, finding.causes, finding.links = "odd", result, result.odd, []
+        finding.victims, finding.is_read = rest + finding.victims, False
+
+
+def _compare_calls(graph: JobGraph, finding: Finding) -> None:
+    """Whichever rank noticed that the calls do not fit together is no more at fault than its peers."""
+    actors = graph.actors
+    ranks = (actors.communicating(process) or actors.stand_in(process) for process in actors.ranks)
+    finding.compared = [actor for actor in ranks if actor.thread or in_flight(actor)]
+    flying = [actor for actor in finding.compared if in_flight(actor)]
+    if len({(entry.group, entry.sequence) for actor in flying for entry in in_flight(actor)[:1]}) == 1:
+        odd = outvoted(grouped(flying, operation_of))
+        finding.vote = Vote(odd, "outvoted") if odd else None
+
+
+def _could_lose_a_peer(finding: Finding) -> bool:
+    """A rank that is only late closes no connection."""
+    if finding.shape == "stuck":
+        return finding.causes[0].wait is not None and not communicates(finding.causes[0].thread)
+    if finding.shape in ("circle", "odd"):
+        # A rank that times out closes its connections before its own error is raised.
+        return any(
+            actor.meaning == "timeout" for actor in (*finding.causes, *(link.waiter for link in finding.victims))
+        )
+    return finding.absence is None or finding.absence.why != "out_of_view"
+
+
+def _too_close_to_order(first: Actor, later: list[Actor], hosts: Iterable[Host]) -> list[Actor]:
+    errors = {host.name: host.clock_error for host in hosts if host.clock_error is not None}
+    own = errors.get(first.process.host, math.inf)
+    return [
+        actor
+        for actor in later
+        if actor.process.host != first.process.host
+        and abs(actor.failure.time - first.failure.time) <= own + errors.get(actor.process.host, math.inf)
+    ]
+
+
+def is_incidental(actor: Actor) -> bool:
+    """A crash that nobody in the job followed. Test suites crash children on purpose, so it only gets a mention."""
+    failure = actor.failure
+    is_crash = failure.kind == "crash" or bool(failure.throw and failure.signal)
+    return actor.process.role in ("child", "worker") and is_crash

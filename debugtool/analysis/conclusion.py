@@ -1,0 +1,234 @@
+"""From a finding to the fields of a verdict that programs read: its kind, ranks, pattern and confidence."""
+
+from debugtool.analysis.actors import Actor
+from debugtool.analysis.collectives import in_flight, step_of
+from debugtool.analysis.errors import logged_error
+from debugtool.analysis.family import RANK_ROLES, grouped, own_thread_errors, ranks_of
+from debugtool.analysis.findings import Diagnosis, Finding, Progress
+from debugtool.analysis.waits import communicates, is_idle
+from debugtool.frameworks import openmp
+from debugtool.frameworks.ascend import UCE
+from debugtool.frameworks.python import FUTEX, LOCK, MUTEX
+from debugtool.model import Confidence, Process, Run
+
+# A job that a time limit or a signal ends is called hung only if it had waited for this many seconds.
+STILL_BEFORE_THE_END = 2.0
+# Logs of these sources tell of ranks in different collectives, and not of an error.
+_RECORDERS = ("Flight Recorder", "NCCL watchdog")
+_ABSENCES = {"not_launched": "rank_never_started", "not_joined": "rank_never_started", "gone": "rank_left"}
+
+
+def conclude(run: Run, finding: Finding | None, progress: Progress | None) -> Diagnosis:
+    """`progress` is None for a job that ended by itself."""
+    if finding and finding.shape == "failure" and finding.causes[0].meaning == "quit":
+        finding, progress = None, None
+    if finding is None and progress is None:
+        if run.status:
+            return Diagnosis("exit", "unknown")
+        return Diagnosis("ok", "unknown" if run.trigger == "logs" or _is_partial(run) else "certain")
+    if finding is None:
+        return Diagnosis("hang", "unknown", progress=progress)
+    ranks, culprits = _blamed_ranks(finding, run), _culprits(finding)
+    diagnosis = Diagnosis("hang", "likely", finding, ranks, culprits, _pattern(finding), progress)
+    if finding.shape == "failure" and (progress is None or _has_failed_as_a_whole(finding)):
+        _conclude_failure(diagnosis, finding, run)
+    elif progress is None:
+        _conclude_afterwards(diagnosis, finding)
+    else:
+        _conclude_standstill(diagnosis, finding, progress, run)
+    return diagnosis
+
+
+def _is_partial(run: Run) -> bool:
+    return bool(run.unreported) or any(host.problem for host in run.hosts)
+
+
+def _has_failed_as_a_whole(finding: Finding) -> bool:
+    """As against a job that only stands still because a worker has died."""
+    actors = (*finding.causes, *(link.waiter for link in finding.victims))
+    return any(actor.state == "failed" and actor.process.role in (*RANK_ROLES, "main", "launcher") for actor in actors)
+
+
+def _conclude_failure(diagnosis: Diagnosis, finding: Finding, run: Run) -> None:
+    first = finding.causes[0]
+    is_stuck = run.trigger in ("hang", "suspicion", "timeout", "attach") and first.process.ended is None
+    is_stuck = is_stuck and first.process.main_thread is not None
+    diagnosis.kind = "hang" if is_stuck and first.failure.kind == "exit" else first.failure.kind
+    diagnosis.pattern = "stuck_at_exit" if is_stuck else None
+    diagnosis.progress = None
+    is_root = first.process.role in (*RANK_ROLES, "main")
+    is_alone = finding.is_essential and not finding.others and not own_thread_errors(first.process)
+    diagnosis.confidence = (
+        "certain" if is_alone and _explains_itself(first) and (is_root or finding.is_read) else "likely"
+    )
+
+
+def _explains_itself(actor: Actor) -> bool:
+    """Seeing a signal or an exception arrive is not certainty about its cause."""
+    failure = actor.failure
+    if actor.meaning or communicates(actor.thread) or (failure.handled and actor.process.role != "rank"):
+        return False
+    if failure.kind == "crash":
+        # Libraries abort without a word when they lose their peers, and anybody can send a signal.
+        is_told = failure.detail is not None and not failure.detail.startswith("sent ")
+        return is_told and failure.thread is not None and not failure.handled
+    return failure.kind == "exception"
+
+
+def _conclude_afterwards(diagnosis: Diagnosis, finding: Finding) -> None:
+    """The job has ended, and its errors only told of waiting for somebody."""
+    first = finding.causes[0] if finding.causes else None
+    if finding.shape == "unexplained" and first and first.state == "failed":
+        diagnosis.kind = first.failure.kind
+    elif diagnosis.pattern == "rank_left":
+        diagnosis.kind = "exit"
+    elif finding.shape == "thread_died" or diagnosis.pattern in ("uce", "logged_error"):
+        diagnosis.kind = "exception"
+    diagnosis.confidence = "likely" if _names_a_cause(finding) else "unknown"
+
+
+def _conclude_standstill(diagnosis: Diagnosis, finding: Finding, progress: Progress, run: Run) -> None:
+    is_ending = run.trigger in ("timeout", "signal")
+    if not _is_hung(finding, progress, run, is_ending):
+        diagnosis.kind, diagnosis.ranks, diagnosis.pattern = "killed" if is_ending else "ok", [], None
+        diagnosis.culprits = diagnosis.culprits if finding.victims else []
+        is_certain = is_ending and progress.state == "progress" and not finding.victims
+        diagnosis.confidence = "certain" if is_certain else "unknown" if _is_partial(run) else "likely"
+        return
+    if diagnosis.pattern in ("uce", "logged_error"):
+        diagnosis.kind = "exception"
+    diagnosis.confidence = _confidence_in_hang(finding, progress, run, is_ending)
+
+
+def _is_hung(finding: Finding, progress: Progress, run: Run, is_ending: bool) -> bool:
+    if not is_ending:
+        return progress.state != "progress"
+    waiters = [link.waiter.thread for link in (*finding.victims, *finding.links) if link.waiter.thread]
+    stalled = run.stalled or 0.0
+    # A rank that sleeps in a collective and still wakes is going through one after another.
+    ranks = [
+        each for each in waiters if communicates(each) and (each.motion == "stuck" or each.busy or not each.motion)
+    ]
+    if any((each.still or stalled) >= STILL_BEFORE_THE_END for each in ranks):
+        return True
+    if progress.state == "progress" or stalled < STILL_BEFORE_THE_END:
+        return False
+    return progress.state == "blocked" or bool(waiters) or progress.reason in ("logging", "stopped")
+
+
+def _confidence_in_hang(finding: Finding, progress: Progress, run: Run, is_ending: bool) -> Confidence:
+    if not _names_a_cause(finding):
+        return "unknown"
+    if progress.state != "blocked":
+        return "likely" if is_ending or finding.victims or finding.shape != "stuck" else "unknown"
+    first = finding.causes[0] if finding.causes else None
+    # Whatever else a thread waits for, somebody in the job might have been meant to provide it.
+    waits_for_outside = bool(first and first.thread and first.thread.needs and first.thread.needs.channel)
+    is_named = finding.shape in ("circle", "absent") or (
+        finding.shape == "stuck" and waits_for_outside and finding.victims
+    )
+    is_whole = run.stalled and not finding.others and not _is_partial(run) and not finding.compared
+    return "certain" if is_named and is_whole and finding.is_read else "likely"
+
+
+def _names_a_cause(finding: Finding) -> bool:
+    if finding.absence:
+        return finding.absence.why != "out_of_view"
+    if finding.shape == "circle" and all(
+        communicates(actor.thread) or actor.thread is None for actor in finding.causes
+    ):
+        are_messages = all(actor.wait and actor.wait.kind in ("send", "receive") for actor in finding.causes)
+        return are_messages or len(grouped(finding.causes, step_of)) > 1
+    if finding.shape == "stuck" and not finding.victims:
+        return finding.causes[0].thread is not None and not communicates(finding.causes[0].thread)
+    return finding.shape != "unexplained"
+
+
+def _blamed_ranks(finding: Finding, run: Run) -> list[int]:
+    if finding.absence:
+        return [] if finding.absence.why == "out_of_view" else finding.absence.ranks
+    if finding.shape == "unexplained":
+        return []
+    if finding.shape == "failure":
+        return ranks_of(
+            actor.process for actor in (finding.vote.odd if finding.vote else [*finding.causes, *finding.ties])
+        )
+    blamed = finding.causes
+    if finding.shape == "circle":
+        # A rank that holds a lock through a collective is in the circle, but it is the others who stay away.
+        blamed = [actor for actor in blamed if actor.thread and not communicates(actor.thread)] or blamed
+    elif finding.shape == "stuck" or (finding.shape == "logged" and not _has_time(blamed[0])):
+        blamed = [*blamed, *finding.others]
+    ranks = ranks_of(actor.process for actor in blamed)
+    everyone = {process.rank for process in run.processes if process.role == "rank"}
+    is_anybodys = finding.shape in ("circle", "stuck") and len(everyone) > 1 and everyone <= set(ranks)
+    return [] if is_anybodys else ranks
+
+
+def _has_time(actor: Actor) -> bool:
+    """Without times, nothing says which of several logged errors came first."""
+    log = logged_error(actor.process)
+    return log is not None and log.time is not None
+
+
+def _culprits(finding: Finding) -> list[Process]:
+    """The causes, and the processes of the same rank or family through which the job waits for them."""
+    actors = [*(finding.vote.odd if finding.vote else ()), *finding.causes, *finding.ties]
+    if finding.shape == "circle" and finding.compared and not finding.victims:
+        return []
+    if finding.shape != "failure" or not _has_failed_as_a_whole(finding):
+        ranks = set(ranks_of(actor.process for actor in finding.causes))
+        between = (link.waiter for link in finding.victims if not communicates(link.waiter.thread))
+        actors += (actor for actor in between if actor.state == "alive" and set(ranks_of([actor.process])) <= ranks)
+        actors += finding.others if finding.shape in ("stuck", "logged") else ()
+    return list({id(actor.process): actor.process for actor in actors if not actor.process.program}.values())
+
+
+def _pattern(finding: Finding) -> str | None:
+    if finding.absence:
+        why = finding.absence.why
+        return "ranks_missing" if why == "out_of_view" else _ABSENCES.get(why, "waited_for")
+    if finding.shape == "unexplained":
+        return None
+    first = finding.causes[0]
+    if finding.shape == "logged":
+        source = log.source if (log := logged_error(first.process)) else None
+        return "uce" if source == UCE else "different_collectives" if source in _RECORDERS else "logged_error"
+    if finding.shape == "odd":
+        return "stuck_at_exit" if finding.vote and finding.vote.by == "at_exit" else "different_collectives"
+    if finding.shape == "circle":
+        return _pattern_of_circle(finding)
+    if finding.shape != "stuck":
+        return "rank_left" if finding.shape == "left" else "dead_worker"
+    if has_inherited_its_lock(first):
+        return "inherited_lock"
+    if (
+        finding.victims
+        and (first.thread is None or communicates(first.thread))
+        and first.process.logs + finding.victims[0].waiter.process.logs
+    ):
+        return "waited_for"
+    return "outside_collective" if any(communicates(link.waiter.thread) for link in finding.victims) else "blocked"
+
+
+def _pattern_of_circle(finding: Finding) -> str:
+    actors = finding.causes
+    if any(actor.wait and actor.wait.kind == "gil" for actor in actors):
+        return "gil_deadlock"
+    if not all(communicates(actor.thread) or actor.thread is None for actor in actors):
+        return "thread_deadlock" if len({id(actor.process) for actor in actors}) == 1 else "process_deadlock"
+    is_crossed = len({entry.group for actor in actors for entry in in_flight(actor)}) > 1
+    kinds = {actor.wait.kind for actor in actors if actor.wait}
+    calls = {actor.wait for actor in actors}
+    if finding.compared and len(calls) > 1 and not is_crossed and not kinds <= {"send", "receive"}:
+        return "different_collectives"
+    return "wait_cycle" if finding.victims else "symmetric_deadlock"
+
+
+def has_inherited_its_lock(actor: Actor) -> bool:
+    """A forked process waits for a lock or an OpenMP team, and has no other thread that could ever come."""
+    process = actor.process
+    if not process.forked or actor.wait is None or actor.wait.call not in (LOCK, MUTEX, FUTEX, openmp.BARRIER):
+        return False
+    others = [thread for thread in process.threads if thread is not actor.thread]
+    return not others if actor.wait.call == openmp.BARRIER else all(map(is_idle, others))

@@ -1,0 +1,184 @@
+"""The diagnosis of a run, from nothing but what was observed."""
+
+from debugtool.analysis.actors import Actor
+from debugtool.analysis.attempts import mark_recoveries, split_attempts
+from debugtool.analysis.cause import find_cause, is_incidental, weight_of
+from debugtool.analysis.conclusion import conclude
+from debugtool.analysis.error_edges import is_bare_exit
+from debugtool.analysis.errors import ABOUT_RANKS, SAME_EVENT, logged_error, meaning_of
+from debugtool.analysis.family import RANK_ROLES, communicating_thread, own_thread_errors, working_threads
+from debugtool.analysis.findings import Diagnosis, Finding, Progress
+from debugtool.analysis.job_graph import JobGraph
+from debugtool.analysis.progress import assess
+from debugtool.analysis.waits import recognise_waits
+from debugtool.model import Failure, Process, Run
+
+# The job was running when it was captured. After the first four it ran on, or dbgrun ended it.
+_LIVE = ("hang", "suspicion", "timeout", "attach")
+_WATCHED = (*_LIVE, "signal", "core")
+_MOST_ASIDES = 3
+_MOST_FOCUSED = 4
+
+
+def diagnose(run: Run) -> Diagnosis:
+    """Also sets the fields of the run's processes that are conclusions."""
+    attempts = _prepare(run)
+    is_watched = run.trigger in _WATCHED
+    findings: dict[int, Finding] = {}
+    for number, processes in enumerate(attempts, 1):
+        is_last = number == len(attempts)
+        if is_last or any(process.failure for process in processes):
+            graph = JobGraph(processes, is_live=is_last and run.trigger in _LIVE)
+            finding = _finding(graph, run, is_watched=is_last and is_watched)
+            _mark(graph, finding)
+            if finding:
+                findings[number] = finding
+    number = len(attempts) if is_watched or not findings else min(findings, key=lambda at: _urgency(findings[at], at))
+    finding = findings.pop(number, None)
+    diagnosis = conclude(run, finding, assess(graph, run.stalled) if is_watched else None)
+    diagnosis.attempt, diagnosis.attempts = number, len(attempts)
+    diagnosis.other_attempts = {at: other for at, other in findings.items() if _urgency(other, at)[0] < 3}
+    diagnosis.asides = _asides(graph, finding, is_watched) if number == len(attempts) else []
+    return diagnosis
+
+
+def assess_run(run: Run) -> Progress:
+    """Only whether the job may be ended."""
+    return assess(JobGraph(_prepare(run)[-1], is_live=True), run.stalled)
+
+
+def _prepare(run: Run) -> list[list[Process]]:
+    everyone = [*run.processes, *run.programs]
+    for process in everyone:
+        recognise_waits(process)
+        if failure := process.failure:
+            if failure.prompted is None:
+                _migrate(process, failure)
+            failure.recovered = False
+    attempts = split_attempts(everyone)
+    for number, processes in enumerate(attempts, 1):
+        for process in processes:
+            process.attempt = number if len(attempts) > 1 and process.role in ("rank", "worker") else None
+    if run.status == 0:
+        mark_recoveries(attempts)
+    return attempts
+
+
+def _migrate(process: Process, failure: Failure) -> None:
+    """Runs of dbgrun 0.1 have only its conclusion. A consequence that no message explains had been told to end."""
+    explained = meaning_of(process) not in (None, "interrupt") or process.role == "launcher"
+    failure.prompted = failure.consequence and (failure.kind == "killed" or not explained)
+    failure.out_of_memory = (failure.detail or "").startswith("out of memory")
+
+
+def _finding(graph: JobGraph, run: Run, *, is_watched: bool) -> Finding | None:
+    actors = graph.actors
+    roots = [actor for actor in actors.failures if _is_the_jobs(graph, actor, run, is_watched)]
+    roots = [actors.stand_in(actor.process) for actor in roots]
+    if is_watched:
+        roots += graph.waiting_roots()
+    if roots:
+        roots += (actor for actor in graph.errors.broken_devices if _broke_in_time(actor, roots, run))
+    finding = find_cause(graph, list(dict.fromkeys(roots)), run.hosts)
+    if finding and not _is_bare(finding):
+        return finding
+    if run.trigger == "logs" or run.status:
+        told = (
+            process for process in actors.family.processes if any(log.stance or log.waits_for for log in process.logs)
+        )
+        if by_logs := find_cause(graph, [actor for each in told if (actor := _by_logs(graph, each))], run.hosts):
+            return by_logs
+    if crash := find_cause(graph, [actor for actor in actors.failures if is_incidental(actor)], run.hosts):
+        crash.is_essential = False
+        return crash
+    return finding
+
+
+def _by_logs(graph: JobGraph, process: Process) -> Actor | None:
+    actor = graph.actors.stand_in(process)
+    if actor.state in ("logged", "unseen"):
+        return actor
+    return graph.actors.in_state(process, "logged") if logged_error(process) else None
+
+
+def _is_bare(finding: Finding) -> bool:
+    """An exit from native code at least has a place that the user may not know of."""
+    if finding.shape != "failure" or not is_bare_exit(finding.causes[0]):
+        return False
+    thread = finding.causes[0].failure.thread
+    return not finding.victims and (thread is None or len({frame.kind for frame in thread.frames}) < 2)
+
+
+def _is_the_jobs(graph: JobGraph, actor: Actor, run: Run, is_watched: bool) -> bool:
+    """A worker's failure counts only if one of these leads to it."""
+    process, failure = actor.process, actor.failure
+    if process.role in RANK_ROLES:
+        return True
+    if process.role not in ("main", "launcher"):
+        return False
+    if is_watched:
+        # A harness that gives up on its hung children exits with a failure of its own, and a script may have gone on.
+        is_over = run.trigger in _LIVE and process.ended is not None and graph.actors.principals
+        return not (failure.kind == "exit" or failure.handled or is_over)
+    # Scripts try `python -c "import x"` to see whether it fails.
+    return not (
+        run.status == 0 and (failure.kind == "exit" or ("-c" in process.command[:3] and failure.kind != "crash"))
+    )
+
+
+def _broke_in_time(device: Actor, roots: list[Actor], run: Run) -> bool:
+    """A job can recover from a device's error, and fail hours later for another reason."""
+    log = logged_error(device.process)
+    failures = [root.failure.time for root in roots if root.state == "failed"]
+    trouble = min(failures, default=(run.ended or run.started) - (run.stalled or 0))
+    is_known = bool(failures or run.stalled)
+    return log is not None and (not (log.time and is_known) or log.time > trouble - SAME_EVENT)
+
+
+def _urgency(finding: Finding, number: int) -> tuple[int, int]:
+    """Of attempts that went equally wrong, the last says why the job ended. If it recovered, the first says why not."""
+    first = finding.causes[0] if finding.causes else None
+    weight = weight_of(first) if first and finding.shape == "failure" else 1 if finding.shape == "unexplained" else 0
+    weight = max(weight, 0 if finding.is_essential else 2)
+    return (max(weight, 2), number) if finding.has_recovered else (weight, -number)
+
+
+def _mark(graph: JobGraph, finding: Finding | None) -> None:
+    """Sets `consequence` and `focus`."""
+    causes = [*finding.causes, *finding.others] if finding else []
+    own = {id(actor.process) for actor in causes if actor.state == "failed" and actor.meaning not in ABOUT_RANKS}
+    involved: dict[int, list[int]] = {}
+    for actor in (*causes, *(link.waiter for link in (finding.victims if finding else ()))):
+        if actor.state == "alive" and actor.thread and actor.thread.tid is not None:
+            involved.setdefault(id(actor.process), []).append(actor.thread.tid)
+    for process in graph.actors.family.processes:
+        if failure := process.failure:
+            actor = graph.actors.failed(process)
+            answers = not graph.actors.has_failed(process) or actor.meaning in ABOUT_RANKS or graph.needs(actor)
+            failure.consequence = bool(answers) and id(process) not in own
+        tids = involved.get(id(process))
+        if tids is None:
+            threads = (communicating_thread(process), *working_threads(process))
+            tids = [thread.tid for thread in threads if thread and thread.tid is not None]
+        process.focus = () if set(tids) <= {process.pid} else tuple(dict.fromkeys(tids))[:_MOST_FOCUSED]
+
+
+def _asides(graph: JobGraph, finding: Finding | None, is_watched: bool) -> list[Actor]:
+    actors = graph.actors
+    told = {*finding.causes, *finding.others, *(link.waiter for link in finding.victims)} if finding else set()
+    blamed = {id(actor.process) for actor in (finding.causes if finding else ())}
+    first = finding.causes[0] if finding and finding.shape == "failure" else None
+    failures = [
+        actor
+        for actor in actors.failures
+        if not actor.failure.consequence
+        and (is_incidental(actor) or (is_watched and actor.process.role == "main" and not is_bare_exit(actor)))
+        and (first is None or actor.failure.time < first.failure.time)
+    ]
+    culprits = (actor.process for actor in (finding.causes[:1] if finding else ()))
+    threads = [actors.dead_thread(process, error) for process in culprits for error in own_thread_errors(process)[:1]]
+    erring = (each for each in actors.family.processes if each.logs and id(each) not in blamed and logged_error(each))
+    logs = [actors.in_state(process, "logged") for process in erring]
+    return [
+        actor for kind in (failures, threads, logs) for actor in [*(a for a in kind if a not in told)][:_MOST_ASIDES]
+    ]

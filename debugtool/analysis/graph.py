@@ -1,0 +1,91 @@
+"""A graph of who needs whom, and where its edges end. It knows nothing of what the nodes are."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import Generic, Literal, TypeVar
+
+Node = TypeVar("Node", bound=Hashable)
+
+# How an edge is known:
+#   read      from the kernel, the lock itself, the call's arguments or Flight Recorder
+#   inferred  from stacks, source or the order of ends
+#   guessed   nothing points to it, but it is at work and nobody likelier is
+#   possible  it could end the wait. That keeps a job from being ended, and is no ground for blame
+Known = Literal["read", "inferred", "guessed", "possible"]
+
+
+class Graph(Generic[Node]):
+    """A node's edges are asked for when it is first reached, so what nobody needs costs nothing."""
+
+    def __init__(self, edges_of: Callable[[Node], Iterable[tuple[Node, Known]]]) -> None:
+        self._edges_of = edges_of
+        self._edges: dict[Node, list[tuple[Node, Known]]] = {}
+
+    def edges(self, node: Node) -> list[tuple[Node, Known]]:
+        if node not in self._edges:
+            self._edges[node] = list(self._edges_of(node))
+        return self._edges[node]
+
+    def needs(self, node: Node) -> list[Node]:
+        return [target for target, known in self.edges(node) if known != "possible"]
+
+    def reach(self, starts: Iterable[Node], *, possible: bool = False) -> list[Node]:
+        """The starts and all that they lead to, nearest first."""
+        found = list(seen := dict.fromkeys(starts))
+        for node in found:
+            for target, known in self.edges(node):
+                if target not in seen and (possible or known != "possible"):
+                    seen[target] = None
+                    found.append(target)
+        return found
+
+    def ends(self, starts: Iterable[Node]) -> list[list[Node]]:
+        """Where the edges end: each a node that needs nobody, or nodes that need only each other."""
+        # Tarjan's strongly connected components, without recursion, since a pipeline can have thousands of stages.
+        order: dict[Node, int] = {}
+        lowest: dict[Node, int] = {}
+        open_nodes: list[Node] = []
+        ends = []
+        for start in (node for node in starts if node not in order):
+            path = [(start, iter(self.needs(start)), len(open_nodes))]
+            order[start] = lowest[start] = len(order)
+            open_nodes.append(start)
+            while path:
+                node, targets, depth = path[-1]
+                for target in targets:
+                    if target not in order:
+                        path.append((target, iter(self.needs(target)), len(open_nodes)))
+                        order[target] = lowest[target] = len(order)
+                        open_nodes.append(target)
+                        break
+                    if target in lowest:
+                        lowest[node] = min(lowest[node], order[target])
+                else:
+                    path.pop()
+                    if path and lowest[node] < order[node]:
+                        lowest[path[-1][0]] = min(lowest[path[-1][0]], lowest[node])
+                        continue
+                    component, open_nodes[depth:] = open_nodes[depth:], []
+                    members = set(component)
+                    if all(members.issuperset(self.needs(member)) for member in component):
+                        ends.append(component)
+                    for member in component:
+                        del lowest[member]
+        return ends
+
+    def leading_to(self, ends: Iterable[Node], among: Iterable[Node]) -> dict[Node, tuple[Node, Known]]:
+        """For each node that leads to these ends, nearest first: its first step on the shortest way there."""
+        waiters: dict[Node, list[tuple[Node, Known]]] = defaultdict(list)
+        for node in among:
+            for target, known in self.edges(node):
+                if known != "possible":
+                    waiters[target].append((node, known))
+        found = list(ends)
+        seen, steps = set(found), {}
+        for target in found:
+            for node, known in waiters.get(target, ()):
+                if node not in seen:
+                    seen.add(node)
+                    found.append(node)
+                    steps[node] = target, known
+        return steps

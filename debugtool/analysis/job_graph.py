@@ -1,0 +1,42 @@
+"""The graph of one attempt: its actors, and the edges of every kind between them."""
+
+from debugtool.analysis.actors import Absence, Actor, Actors, Hub, Node
+from debugtool.analysis.error_edges import ErrorEdges
+from debugtool.analysis.graph import Graph
+from debugtool.analysis.local_edges import LocalEdges
+from debugtool.analysis.rank_edges import Edge, RankEdges
+from debugtool.analysis.waits import communicates
+from debugtool.model import Process
+
+
+class JobGraph(Graph[Node]):
+    def __init__(self, processes: list[Process], *, is_live: bool) -> None:
+        super().__init__(self._edges_from)
+        self.actors = Actors(processes, is_live=is_live)
+        self.local = LocalEdges(self.actors)
+        self._ranks = RankEdges(self.actors)
+        self.errors = ErrorEdges(self.actors, self._ranks, self.local)
+
+    def _edges_from(self, node: Node) -> list[Edge]:
+        if isinstance(node, Hub):
+            return self.local.of_everyone() if node is self.local.everyone else self._ranks.of_hub(node)
+        if isinstance(node, Absence):
+            return [(self.local.everyone, "possible")]  # somebody may still be about to start it
+        if node.state == "failed":
+            return self.errors.of_failure(node)
+        if node.state == "unseen":
+            return self._ranks.of_logs(node)
+        if node.thread is None:
+            return []
+        if communicates(node.thread):
+            return self._ranks.of_waiter(node) if node.process.role == "rank" else []
+        return self.local.of_thread(node, node.thread)
+
+    def waiting_roots(self) -> list[Actor]:
+        """The actors whose progress is the job's progress."""
+        roots = []
+        for process in self.actors.principals:
+            roots += self.actors.working(process)
+            if waiter := self.actors.communicating(process):
+                roots.append(waiter)
+        return list(dict.fromkeys(roots))

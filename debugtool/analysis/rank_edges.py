@@ -1,0 +1,175 @@
+"""Edges between ranks: collectives, sends and receives."""
+
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+
+from debugtool.analysis.actors import Absence, Actor, Actors, Hub, Node
+from debugtool.analysis.collectives import in_flight, place_of, recorded
+from debugtool.analysis.errors import logged, logged_error, logged_waits
+from debugtool.analysis.family import grouped
+from debugtool.analysis.glue import user_lines
+from debugtool.analysis.graph import Known
+from debugtool.analysis.waits import call_behind, communicates
+from debugtool.model import Process
+
+Edge = tuple[Node, Known]
+
+MOST_RANKS = 1 << 20
+_POINT_TO_POINT = ("send", "receive")
+
+
+class RankEdges:
+    def __init__(self, actors: Actors) -> None:
+        self._actors = actors
+        self._by_number = {process.rank: process for process in actors.ranks}
+        self._size = min(max((process.world_size or 0 for process in actors.ranks), default=0), MOST_RANKS)
+        self._hubs: dict[Hashable, Hub] = {}
+        # For a send or receive whose peer is not known.
+        self._anyone = Hub()
+        self._absent: dict[Hub, list[Edge]] = {}
+        self._absences: dict[int, Absence] = {}
+        for process in actors.ranks:
+            waiter = actors.communicating(process) or self._known_from_logs(process)
+            if waiter and waiter.wait and waiter.wait.kind in _POINT_TO_POINT:
+                self._anyone.waiters.append(waiter)
+            elif waiter:
+                for hub, _ in self._collectives(waiter):
+                    hub.waiters.append(waiter)
+
+    def _known_from_logs(self, process: Process) -> Actor | None:
+        actor = self._actors.stand_in(process)
+        return actor if actor.state == "unseen" and (logged(process, "victim") or logged_waits(process)) else None
+
+    def _collectives(self, waiter: Actor) -> list[tuple[Hub, Known]]:
+        """Without Flight Recorder, every collective is taken to be among all the ranks."""
+        entries = in_flight(waiter)
+        if not entries and waiter.wait and waiter.wait.kind == "device" and recorded(waiter):
+            return []  # it waits for a kernel of its own
+        known: Known = "read" if entries else "inferred"
+        groups = {(entry.group, entry.members[0]) if entry.members else None: entry.members for entry in entries}
+        return [
+            (self._hubs.setdefault(key, Hub(is_collective=True, members=members)), known)
+            for key, members in (groups or {None: []}).items()
+        ]
+
+    def of_waiter(self, waiter: Actor) -> list[Edge]:
+        thread = waiter.thread
+        if thread and thread.wait and thread.wait.kind in _POINT_TO_POINT:
+            if thread.needs is None or thread.needs.rank is None:
+                return [(self._anyone, "inferred")]
+            call = call_behind(thread)
+            # Where the call is native, its argument was only worked out from the source.
+            return [(self._rank(thread.needs.rank, waiter), "read" if call and call.file else "inferred")]
+        hubs = self._collectives(waiter)
+        if self._logs_have_a_say and not any(self._absentees(hub) for hub, _ in hubs):
+            return self._by_logs(waiter, list(hubs))
+        return list(hubs)
+
+    @cached_property
+    def _logs_have_a_say(self) -> bool:
+        return any(process.logs for process in self._actors.ranks)
+
+    @cached_property
+    def _awaited_in_logs(self) -> set[int]:
+        return {rank for process in self._actors.ranks for rank in logged_waits(process)}
+
+    def _by_logs(self, waiter: Actor, hubs: list[Edge]) -> list[Edge]:
+        """Where the stacks show every rank waiting, logs may still tell who waited for whom."""
+        process = waiter.process
+        if ranks := logged_waits(process):
+            return [(self._rank(rank, waiter, by_logs=True), "inferred") for rank in ranks]
+        if logged_error(process):
+            return [(self._actors.in_state(process, "logged"), "inferred")]
+        return [] if process.rank in self._awaited_in_logs or waiter.thread is None else hubs
+
+    def of_logs(self, actor: Actor) -> list[Edge]:
+        """For a process of which there is nothing but logs."""
+        return self.of_waiter(actor) if self._known_from_logs(actor.process) else []
+
+    def of_hub(self, hub: Hub) -> list[Edge]:
+        absent = self._absentees(hub)
+        if hub is self._anyone:
+            return absent + self._waiters_of(hub) + [(waiter, "inferred") for waiter in self._in_collectives()]
+        return absent or self._missing(hub) or self._waiters_of(hub)
+
+    def _in_collectives(self) -> Iterator[Actor]:
+        return (waiter for hub in self._hubs.values() for waiter in hub.waiters)
+
+    def _waiters_of(self, hub: Hub) -> list[Edge]:
+        return [(waiter, "inferred") for waiter in hub.waiters] + (self._missing(hub) if hub is self._anyone else [])
+
+    def _absentees(self, hub: Hub) -> list[Edge]:
+        """Its members that are known to be elsewhere."""
+        if hub not in self._absent:
+            waiters = [*hub.waiters, *(self._in_collectives() if hub is self._anyone else ())]
+            inside = {id(waiter.process) for waiter in waiters}
+            members = filter(None, map(self._by_number.get, hub.members)) if hub.members else self._actors.ranks
+            example = hub.waiters[0] if hub.waiters else None
+            absent = [
+                self._counterpart(process, example)
+                for process in members
+                if id(process) not in inside and not (example and self._has_queued(process, example))
+            ]
+            # A rank that has finished is the likelier to be innocent of the two.
+            if any(actor.state == "alive" and not communicates(actor.thread) for actor in absent):
+                absent = [actor for actor in absent if actor.state != "left" or self._actors.peer_was_lost]
+            if not hub.members and all(actor.state == "unseen" and actor.process.logs for actor in absent):
+                absent = []  # a log without an error does not say where its rank is
+            self._absent[hub] = [(actor, "read") for actor in absent]
+        return self._absent[hub]
+
+    def _has_queued(self, process: Process, waiter: Actor) -> bool:
+        """It has entered the collective without waiting for it."""
+        actor = self._actors.stand_in(process)
+        own = {(entry.group, entry.sequence) for entry in in_flight(actor)} if actor.state == "alive" else set()
+        return any((entry.group, entry.sequence) in own for entry in in_flight(waiter))
+
+    def _missing(self, hub: Hub) -> list[Edge]:
+        missing = [rank for rank in hub.members or range(self._size) if rank not in self._by_number]
+        if not (missing and hub.waiters):
+            return []
+        absence = self._absence(missing, hub.waiters)
+        # Ranks that disagree among themselves need no help from those out of view to hang.
+        if absence.why == "out_of_view" and len(grouped(hub.waiters, place_of)) > 1 and not self._actors.failures:
+            return []
+        return [(absence, "read" if absence.why == "not_launched" else "inferred")]
+
+    def _absence(self, ranks: list[int], waiters: list[Actor]) -> Absence:
+        if any((waiter.process.launched_size or self._size) < self._size for waiter in waiters):
+            return Absence(ranks, "not_launched")
+        if any(waiter.process.spans_hosts for waiter in waiters):
+            return Absence(ranks, "out_of_view")
+        joining = all(waiter.wait and waiter.wait.kind == "rendezvous" for waiter in waiters)
+        return Absence(ranks, "not_joined" if joining else "gone")
+
+    def _rank(self, number: int, waiter: Actor, *, by_logs: bool = False) -> Node:
+        if process := self._by_number.get(number):
+            return self._counterpart(process, waiter)
+        if number not in self._absences:
+            by_logs_alone = Absence([number], "out_of_view" if self._is_past_the_logs(number) else "no_log")
+            self._absences[number] = by_logs_alone if by_logs else self._absence([number], [waiter])
+        return self._absences[number]
+
+    def _is_past_the_logs(self, number: int) -> bool:
+        """In a ring each rank waits for its neighbour, so with most logs missing the trail just ends at their edge."""
+        unseen, first, last = self._extent_of_logs
+        is_partial = 2 * len(self._by_number) <= self._size and self._size - len(self._by_number) > unseen
+        return is_partial and not first < number < last
+
+    @cached_property
+    def _extent_of_logs(self) -> tuple[int, int, int]:
+        seen = [rank for rank in self._by_number if rank is not None]
+        return len(self._awaited_in_logs - set(seen)), min(seen, default=0), max(seen, default=0)
+
+    def _counterpart(self, process: Process, waiter: Actor | None) -> Actor:
+        """The actor of that rank which the waiter needs: the thread that was started on the same function."""
+        actor = self._actors.stand_in(process)
+        entry = user_lines(waiter.thread.frames)[-1:] if waiter and waiter.thread else ()
+        if actor.state == "alive" and waiter and waiter.thread and waiter.thread.tid != waiter.process.pid and entry:
+            for thread in process.threads:
+                if [frame.function for frame in user_lines(thread.frames)[-1:]] == [entry[0].function]:
+                    return self._actors.of_thread(process, thread)
+            for error in process.thread_exceptions:
+                if [frame.function for frame in user_lines(error.frames)[-1:]] == [entry[0].function]:
+                    return self._actors.dead_thread(process, error)
+        return actor

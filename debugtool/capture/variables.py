@@ -1,0 +1,59 @@
+"""The few local variables that say what a thread waits for. Only what they name is kept, never their other values."""
+
+import re
+from collections.abc import Sequence
+from itertools import takewhile
+
+from debugtool.capture.pyspy import PythonFrame, PythonThread
+from debugtool.frameworks import KNOWN
+from debugtool.symbols.source import absolute, is_user_file, source_lines
+
+_IMPORTLIB = "importlib._bootstrap>"
+_TELLING_CALLS = [call for call in KNOWN.calls if call.file and (call.peer or call.subject)]
+_SEND_OR_RECEIVE = re.compile(r"(?i:send|recv)\(")
+
+
+def _is(frame: PythonFrame, file: str, *functions: str) -> bool:
+    return frame.file.endswith(file) and frame.function.rpartition(".")[2] in functions
+
+
+def library_frames(thread: PythonThread, directory: str) -> list[PythonFrame]:
+    """Its innermost frames, up to the first of the user's."""
+    return list(takewhile(lambda frame: not is_user_file(absolute(frame.file, directory)), thread.frames))
+
+
+def are_worth_reading(threads: Sequence[PythonThread], directory: str) -> bool:
+    """Reading them takes a second py-spy."""
+    for thread in (thread for thread in threads if thread.frames):
+        inner = library_frames(thread, directory)
+        if any(_is(frame, "/threading.py", "join") or _is(frame, _IMPORTLIB, "acquire") for frame in inner[:2]):
+            return True
+        for frame in inner:
+            name = frame.function.rpartition(".")[2]
+            if any(re.search(call.file, frame.file) and re.fullmatch(call.function, name) for call in _TELLING_CALLS):
+                return True
+        lines = [] if inner else source_lines(absolute(thread.frames[0].file, directory), None)
+        if _SEND_OR_RECEIVE.search("".join(lines[thread.frames[0].line - 1 : thread.frames[0].line])):
+            return True
+    return False
+
+
+def awaited_thread(thread: PythonThread, threads: Sequence[PythonThread]) -> PythonThread | None:
+    """The thread that it joins, or that is importing the module which it wants."""
+    if joined := _variable(thread.frames[:2], "/threading.py", "self", "join"):
+        running = (
+            other for other in threads if _variable(other.frames, "/threading.py", "self", "_bootstrap") == joined
+        )
+        return next(running, None)
+    if any(_is(frame, _IMPORTLIB, "acquire") for frame in thread.frames[:2]):
+        module = _variable(thread.frames, _IMPORTLIB, "name", "_find_and_load", "_lock_unlock_module")
+        for other in threads:
+            loading = (frame for frame in other.frames if _is(frame, _IMPORTLIB, "_find_and_load_unlocked"))
+            if other is not thread and any(("name", module) in frame.locals for frame in loading):
+                return other
+    return None
+
+
+def _variable(frames: Sequence[PythonFrame], file: str, name: str, *functions: str) -> str | None:
+    """As py-spy writes it, which for an object is its class and address."""
+    return next((dict(frame.locals).get(name) for frame in frames if _is(frame, file, *functions)), None)

@@ -1,0 +1,30 @@
+"""What is known of each framework, one file of data for each. To add one, write its file and list it here."""
+
+from debugtool.frameworks import (
+    ascend,
+    bindings,
+    cuda,
+    dask,
+    filelock,
+    horovod,
+    joblib,
+    jupyter,
+    lightning,
+    mindspore,
+    mpi,
+    mxnet,
+    openmp,
+    python,
+    ray,
+    slurm,
+    torch,
+)
+from debugtool.frameworks.facts import Framework
+
+_FILES = (
+    *(bindings, torch, lightning, horovod, mpi, cuda, ascend, openmp, mxnet, mindspore, slurm),
+    *(ray, dask, joblib, jupyter, filelock, python),
+)
+
+# All their facts together, in that order.
+KNOWN = Framework(*(sum(facts, ()) for facts in zip(*(file.FRAMEWORK for file in _FILES), strict=True)))

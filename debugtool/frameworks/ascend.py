@@ -1,0 +1,15 @@
+"""Ascend devices: their runtime, HCCL and rank tables."""
+
+from debugtool.frameworks.facts import Call, Error, Framework, plain_variables
+
+# The sources of the log excerpts that tell of an uncorrectable memory error, and of the stop that follows it.
+UCE = "UCE"
+FORCE_STOP = "Force stop"
+
+FRAMEWORK = Framework(
+    calls=(Call("collective", "", r"Hccl[A-Z]\w+"), Call("device", "", r"aclrtSynchronize\w+")),
+    errors=(Error("timeout", r"\bEI000[26]\b"), Error("peer", r"ForceStop|FORCE STOP")),
+    rank_variables=(plain_variables(50, "RANK_ID", "RANK_SIZE"),),
+    log_places=("ASCEND_PROCESS_LOG_PATH", "ASCEND_WORK_PATH", "DUMP_GE_GRAPH", "DUMP_GRAPH_PATH"),
+    transport_libraries=(r"libhccl",),
+)

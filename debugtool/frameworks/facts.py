@@ -1,0 +1,124 @@
+"""The kinds of fact that a framework's file can state. Patterns are regular expressions, kept as text until used."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from debugtool.model import Role, WaitKind
+
+Variables = Mapping[str, str]
+
+# Where whoever could end a wait may be: in its process, also in the processes below it, or anywhere in its family.
+Scope = Literal["threads", "children", "family"]
+
+# What an error's text suggests. An earlier one wins where several fit.
+Meaning = Literal[
+    "quit",  # a person chose to end the program
+    "interrupt",  # it was asked to end
+    "child",  # one of its workers died
+    "program",  # a program that it ran failed
+    "mismatch",  # the ranks' calls do not fit together
+    "timeout",  # other ranks did not come in time
+    "peer",  # another rank went away
+    "expired",  # some other wait ran out
+    "connection",  # the other end of a pipe or socket went away, which need not be in the job
+]
+
+
+class Call(NamedTuple):
+    """A function that blocks."""
+
+    kind: "WaitKind"
+    # Searched for in a Python file's path. Empty for a native function.
+    file: str
+    function: str
+    # What reports call it. `{}` stands for the function's name.
+    name: str = "{}"
+    scope: Scope = "threads"
+    # Methods by which other code ends this wait, such as `put` for a queue's `get`.
+    ended_by: tuple[str, ...] = ()
+    # It wakes again and again to look, so its short time-outs are no deadline.
+    retries: bool = False
+    # Its local variables that hold the rank, or the file, that it waits for.
+    peer: tuple[str, ...] = ()
+    subject: tuple[str, ...] = ()
+    # Where it takes a time-out: the `variable=value` that says that it was given none.
+    endless: str = ""
+    # What to do when the job ends up waiting here. `{}` stands for its subject.
+    advice: str = ""
+
+
+class WorkerLoop(NamedTuple):
+    """The function in which a pool's thread or process takes tasks and runs them."""
+
+    file: str
+    function: str
+    # The names of the calls that wait for its results.
+    serves: tuple[str, ...]
+
+
+class Relay(NamedTuple):
+    """A rank's main thread waits in `front` for threads of the framework, which wait for other ranks in its place."""
+
+    front: str
+    # The function that one of those threads is in. None: they are all idle.
+    back: str | None
+    name: str
+
+
+class Error(NamedTuple):
+    meaning: Meaning
+    # Searched for in `Type: message`.
+    text: str
+
+
+class RankVariables(NamedTuple):
+    """One launcher's variables. A name that is missing from the environment raises KeyError in `rank`."""
+
+    # Launchers that usually run inside others have lower numbers, and are asked first.
+    depth: int
+    names: tuple[str, ...]
+    rank: Callable[[Variables], int]
+    size: Callable[[Variables], int]
+    local_size: str = ""
+
+
+def plain_variables(depth: int, rank: str, size: str, local_size: str = "", *others: str) -> RankVariables:
+    names = rank, size, local_size, *others
+    return RankVariables(depth, names, lambda env: int(env[rank]), lambda env: int(env[size]), local_size)
+
+
+class Framework(NamedTuple):
+    # Of the calls on a stack, the outermost names the wait, since that is the one which the user wrote.
+    calls: tuple[Call, ...] = ()
+    # Locks, queues and the like, which name a wait only where none of `calls` does.
+    primitives: tuple[Call, ...] = ()
+    worker_loops: tuple[WorkerLoop, ...] = ()
+    relays: tuple[Relay, ...] = ()
+    # A part of a path, and the word to put before a collective that is called from there.
+    collective_owners: tuple[tuple[str, str], ...] = ()
+    errors: tuple[Error, ...] = ()
+    # Native functions that abort a rank because other ranks did not come in time.
+    watchdogs: tuple[str, ...] = ()
+    # Parts of the commands of helper processes that do none of the job's work.
+    bookkeepers: tuple[str, ...] = ()
+
+    rank_variables: tuple[RankVariables, ...] = ()
+    # A variable, its value, and the role of a process that has it.
+    service_roles: "tuple[tuple[str, str, Role], ...]" = ()
+    launchers: tuple[str, ...] = ()
+    # A launcher, and variables that it sets in its own environment before each start.
+    set_for_children: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    master_addresses: tuple[str, ...] = ()
+    # Variables that say where a process writes its logs.
+    log_places: tuple[str, ...] = ()
+
+    # The name of some machinery, and the start of its native functions' names.
+    native_glue: tuple[tuple[str, str], ...] = ()
+    # The name of some machinery, its Python files, and its functions there.
+    python_glue: tuple[tuple[str, str, str], ...] = ()
+    # Native functions that deliver a failure on behalf of their caller.
+    messengers: tuple[str, ...] = ()
+    # Libraries and functions that communicate or drive a device. They poll, so a waiting thread is anywhere in them.
+    transport_libraries: tuple[str, ...] = ()
+    transport_functions: tuple[str, ...] = ()

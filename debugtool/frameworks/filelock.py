@@ -1,0 +1,18 @@
+"""filelock, with which Hugging Face's libraries, Triton and torch.compile guard their caches."""
+
+from debugtool.frameworks.facts import Call, Framework
+
+FRAMEWORK = Framework(
+    calls=(
+        Call(
+            "poll",
+            r"/filelock/",
+            r"acquire|_poll_until_acquired",
+            "FileLock.acquire",
+            retries=True,
+            subject=("lock_filename",),
+            endless=r"timeout=-\d|wait=\(True, None, -\d",
+            advice="if no process is using it, delete {}",
+        ),
+    ),
+)

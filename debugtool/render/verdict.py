@@ -1,0 +1,177 @@
+"""A diagnosis in words."""
+
+from debugtool.analysis.actors import Actor
+from debugtool.analysis.conclusion import STILL_BEFORE_THE_END
+from debugtool.analysis.family import grouped
+from debugtool.analysis.findings import Diagnosis, Finding, Link, Progress
+from debugtool.model import Run, Verdict, WaitEdge
+from debugtool.render.next_step import next_step
+from debugtool.render.phrases import actor_label, doing, own_site, site
+from debugtool.render.verdict_failure import aside, failure_sentences, gave_up, opening_of, order_evidence
+from debugtool.render.verdict_waits import recorder_lines, state_sentences, victim_sentences, wait_sentences
+from debugtool.render.words import duration, hosts_phrase, process_label, ranks_phrase
+
+_MOST_ATTEMPTS = 3
+
+
+def verdict_of(diagnosis: Diagnosis, run: Run) -> Verdict:
+    finding = diagnosis.finding
+    verdict = Verdict(diagnosis.kind, diagnosis.ranks, diagnosis.confidence, "", pattern=diagnosis.pattern)
+    verdict.culprits = [process.key for process in diagnosis.culprits]
+    if finding is None:
+        sentences = [_nothing_found(diagnosis, run)]
+    elif diagnosis.progress:
+        sentences = _standstill(diagnosis, finding, diagnosis.progress, run)
+    elif finding.shape == "failure":
+        sentences = failure_sentences(finding, is_stuck=diagnosis.pattern == "stuck_at_exit")
+    else:
+        sentences = [*wait_sentences(finding, is_over=True), *gave_up(finding)]
+    if finding and diagnosis.kind != "ok":
+        verdict.recovered = finding.has_recovered
+        verdict.next_step = None if diagnosis.kind == "killed" and diagnosis.progress else next_step(finding)
+        sentences += _outcome(diagnosis, finding, run)
+    verdict.waits = _wait_edges(finding.victims + finding.links) if finding else []
+    verdict.evidence = _evidence(diagnosis, run)
+    sentences += _other_attempts(diagnosis)
+    if verdict.kind == "ok" and run.status == 0 and (fired := [entry for entry in run.injections if entry.fired]):
+        sentences = [f"the job finished, and recovered from {'each' if fired[1:] else 'the'} injected fault"]
+        verdict.recovered = True
+    verdict.summary = "\n".join([*sentences, *_injections(run), *_what_is_missing(diagnosis, run)])
+    return verdict
+
+
+def _nothing_found(diagnosis: Diagnosis, run: Run) -> str:
+    if diagnosis.progress:
+        return "no process could be captured"
+    if run.trigger == "logs":
+        return "the logs show no error that dbgrun knows"
+    if run.status:
+        return f"the command exited with status {run.status}; no failure was seen in it"
+    return "the job finished, and nothing went wrong"
+
+
+def _standstill(diagnosis: Diagnosis, finding: Finding, progress: Progress, run: Run) -> list[str]:
+    endings = {"timeout": "the job reached its time limit", "signal": f"the job was ended by {run.signal}"}
+    ending, stalled = endings.get(run.trigger), run.stalled or 0.0
+    if diagnosis.kind == "ok":
+        return [f"the job is not hung: {reason_of(progress)}", *victim_sentences(finding)]
+    if diagnosis.kind == "killed":
+        is_still = progress.state != "progress" and stalled >= STILL_BEFORE_THE_END
+        state = f", after {duration(stalled)} on the same line" if is_still else ""
+        state = state or ("" if finding.victims or finding.links else ", with no sign of a hang")
+        return [f"{ending}{state}", *state_sentences(finding)]
+    opening, *rest = wait_sentences(finding, is_over=False)
+    if progress.state == "blocked":
+        sentences = [f"hang: {opening}", *rest]
+    else:
+        sentences = [f"suspected hang: {opening}", *rest, f"this is not proven: {reason_of(progress)}"]
+    return sentences + ([f"then {ending}"] if ending else [])
+
+
+def suspicion(run: Run, progress: Progress) -> str:
+    """One line on a job that has stood still for long, though nothing proves that it hangs."""
+    cause = (
+        f" ({run.verdict.summary.partition(chr(10))[0].removeprefix('suspected hang: ')})" if run.verdict.waits else ""
+    )
+    return f"no progress seen for {duration(run.stalled or 0)}{cause}, but {reason_of(progress)}"
+
+
+def reason_of(progress: Progress) -> str:
+    """Why a job that looks still is not proven to hang, as a sentence."""
+    actor = progress.actor
+    if actor is None or progress.reason == "out_of_view":
+        if progress.reason == "nothing_captured":
+            return "no process was captured"
+        return "the ranks here may be waiting for a busy rank that dbgrun does not see"
+    label, thread = actor_label([actor]), actor.thread
+    frames = thread.frames if thread else ()
+    if actor.process.program and progress.reason in ("moving", "program"):
+        return f"{label} is not Python, and {'is at work' if progress.reason == 'moving' else 'may yet go on'}"
+    return {
+        "uncaptured": f"{label} could not be captured",
+        "input": f"{label} is waiting for input{own_site(frames)}",
+        "moving": f"{label} is moving; it is now {doing(actor)}",
+        "computing": f"{label} is still computing{site(frames)}",
+        "logging": f"{label} still writes from its loop{own_site(frames)}, which may yet end",
+        "importing": f"{label} is in a slow import{own_site(frames)}",
+        "deadline": f"{label} is {doing(actor)}, which may end by itself",
+        "program": f"{label} waits for a program that is not Python",
+        "serving": f"{label} listens for connections{own_site(frames)}, and may only be idle",
+        "stopped": f"{label} is stopped, and can be continued",
+        "spin_unchecked": f"{label} spins in a call, and gdb could not check whether that call returns",
+    }[progress.reason or "uncaptured"]
+
+
+def _outcome(diagnosis: Diagnosis, finding: Finding, run: Run) -> list[str]:
+    attempt = f"attempt {diagnosis.attempt} of {diagnosis.attempts}"
+    if finding.has_recovered:
+        return [f"that was {attempt}: the launcher restarted the ranks, and the job recovered"]
+    sentences = [f"that was {attempt}"] if diagnosis.attempts > 1 else []
+    if run.status == 0:
+        sentences.append("the command exited with status 0 all the same")
+    elif run.status and not finding.is_essential:
+        sentences.append(f"the command exited with status {run.status}, which may have another cause")
+    return sentences
+
+
+def _other_attempts(diagnosis: Diagnosis) -> list[str]:
+    others = list(diagnosis.other_attempts.items())
+    sentences = [f"in attempt {number}, {opening_of(finding)}" for number, finding in others[:_MOST_ATTEMPTS]]
+    return sentences + ([f"{len(others) - _MOST_ATTEMPTS} more attempts failed"] if others[_MOST_ATTEMPTS:] else [])
+
+
+def _evidence(diagnosis: Diagnosis, run: Run) -> list[str]:
+    points, finding = [], diagnosis.finding
+    if diagnosis.progress and diagnosis.kind == "hang":
+        if not run.stalled:
+            points.append("this rests on one sample, which cannot tell a hang from a short wait")
+        elif diagnosis.progress.state == "blocked":
+            points.append(f"nothing that the job waits for has moved for {duration(run.stalled)}")
+    if finding and finding.shape == "failure":
+        points += order_evidence(finding)
+    points += map(aside, diagnosis.asides)
+    if finding and (diagnosis.kind == "hang" or finding.compared):
+        points += recorder_lines(finding)
+    return points
+
+
+def _wait_edges(links: list[Link]) -> list[WaitEdge]:
+    """Between processes, from the outermost waiters inwards."""
+    crossing = [
+        (link.waiter, link.target)
+        for link in reversed(links)
+        if isinstance(link.target, Actor) and link.target.process is not link.waiter.process
+        if link.waiter.wait or link.waiter.state == "unseen"
+    ]
+    groups: dict[tuple[str, int], list[tuple[Actor, Actor]]] = {}
+    for waiter, target in crossing:
+        groups.setdefault((waiter.wait.call if waiter.wait else "a collective", id(target.process)), []).append(
+            (waiter, target)
+        )
+    return [
+        WaitEdge([*dict.fromkeys(waiter.process.key for waiter, _ in reversed(pairs))], [pairs[0][1].process.key], call)
+        for (call, _), pairs in groups.items()
+    ]
+
+
+def _injections(run: Run) -> list[str]:
+    by_key = {process.key: process for process in run.processes} if run.injections else {}
+    sentences = []
+    for injection in sorted((entry for entry in run.injections if entry.fired), key=lambda entry: entry.time or 0):
+        target = by_key.get(injection.process) if injection.process else None
+        where = f" into {process_label(target)}" if target else ""
+        result = {True: "; the job recovered", False: "; the job did not recover", None: ""}[injection.recovered]
+        sentences.append(f"injected{where}: {injection.spec}{result}")
+    never = "never fired" if run.status is not None else "had not fired"
+    return sentences + [f"an injection {never}: {entry.spec}" for entry in run.injections if not entry.fired]
+
+
+def _what_is_missing(diagnosis: Diagnosis, run: Run) -> list[str]:
+    sentences = []
+    if diagnosis.pattern != "ranks_missing" and not set(run.unreported) <= set(diagnosis.ranks):
+        sentences.append(f"nobody reported {ranks_phrase(run.unreported)}, which the world size promises")
+    if silent := [host for host in run.hosts if host.problem]:
+        has_one_reason = len(grouped(silent, lambda host: host.problem)) == 1
+        reason = f": {silent[0].problem}" if has_one_reason else ", for the reasons in the notes"
+        sentences.append(f"nothing came from {hosts_phrase([host.name for host in silent])}{reason}")
+    return sentences

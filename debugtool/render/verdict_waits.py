@@ -1,0 +1,309 @@
+"""The sentences of a verdict that says who waits for whom."""
+
+from collections.abc import Callable, Hashable, Sequence
+
+from debugtool.analysis.actors import Absence, Actor
+from debugtool.analysis.collectives import in_flight, own_place_of, place_of, python_path, recorded, step_of
+from debugtool.analysis.conclusion import has_inherited_its_lock
+from debugtool.analysis.errors import logged, logged_error
+from debugtool.analysis.family import grouped, ranks_of
+from debugtool.analysis.findings import Finding, Link
+from debugtool.analysis.waits import communicates
+from debugtool.frameworks import openmp
+from debugtool.frameworks.ascend import FORCE_STOP, UCE
+from debugtool.frameworks.python import CHILD
+from debugtool.model import LogExcerpt
+from debugtool.render.failure_text import describe_failure, raised
+from debugtool.render.phrases import actor_label, doing, headline, named, own_site, verb, wait_site, waiting
+from debugtool.render.words import duration, process_label, ranks_label, ranks_phrase
+
+_MOST_GROUPS = 4
+_MOST_LINKS = 6
+# A shorter wait is not worth telling.
+_NOTABLE_WAIT = 1.0
+
+
+def wait_sentences(finding: Finding, *, is_over: bool) -> list[str]:
+    """The cause, and then its victims from the nearest on. `is_over`: the waits have ended in errors since."""
+    if absence := finding.absence:
+        return [*_absent(absence, finding), *victim_sentences(finding, is_over=is_over)]
+    if finding.shape == "unexplained":
+        return _unexplained(finding)
+    if finding.shape == "odd":
+        return _odd(finding, is_over)
+    if finding.shape == "circle":
+        return [*_circle(finding, is_over), *victim_sentences(finding, is_over=is_over)]
+    causes, first = finding.causes, finding.causes[0]
+    if finding.shape == "failure":
+        opening, *where = describe_failure(first.process, first.failure)
+        sentences = [f"the job waits for {actor_label(causes)}, which died before that: {opening}", *where[:1]]
+    elif first.error:
+        sentences = [
+            f"a thread of {actor_label(causes)} died earlier of {raised(first.error)}{own_site(first.error.frames)}"
+        ]
+    elif finding.shape == "logged":
+        sentences = logged_sentences(causes, is_first=bool(finding.others))
+        sentences += [f"{actor_label(finding.others)} also logged an error"] if finding.others else []
+    elif finding.shape == "left":
+        have = "had" if is_over else verb(causes, "has", "have")
+        sentences = [f"{actor_label(causes)} {have} already left, with status {first.process.status or 0}"]
+    else:
+        sentences = _stuck(finding, is_over)
+    return sentences + victim_sentences(finding, is_over=is_over)
+
+
+def state_sentences(finding: Finding) -> list[str]:
+    """Where a job was that is not taken to have hung."""
+    if finding.shape != "stuck":
+        return wait_sentences(finding, is_over=True)
+    groups = [finding.causes, *grouped(finding.others, own_place_of)][:_MOST_GROUPS]
+    return [*(_state(group, is_over=True) for group in groups), *victim_sentences(finding, is_over=True)]
+
+
+def _state(group: list[Actor], is_over: bool) -> str:
+    return f"{actor_label(group)} {verb(group, *(('was', 'were') if is_over else ('is', 'are')))} {doing(group[0])}"
+
+
+def _stuck(finding: Finding, is_over: bool) -> list[str]:
+    causes, first = finding.causes, finding.causes[0]
+    sentences = [_state(causes, is_over)]
+    ranks = ranks_of(actor.process for actor in (*causes, *finding.others))
+    if ranks and any(communicates(link.waiter.thread) or link.waiter.state == "unseen" for link in finding.victims):
+        holds = "held" if is_over else verb(ranks, "holds", "hold")
+        if first.thread is None or communicates(first.thread):
+            return [f"{ranks_phrase(ranks)} held up the job: the logged waits end there"]
+        if actor_label(causes) == ranks_phrase(ranks):
+            sentences[0] = sentences[0].replace(actor_label(causes), verb(ranks, "it", "they"), 1)
+        sentences[0] = f"{ranks_phrase(ranks)} {holds} up the job: {sentences[0]}"
+    if has_inherited_its_lock(first):
+        if first.wait and first.wait.call == openmp.BARRIER:
+            sentences.append("it was forked after OpenMP had started, and OpenMP's threads do not survive a fork")
+        else:
+            sentences.append("it was forked and has no other thread to release that lock, so it probably inherited it")
+    elif first.thread and first.thread.lock_holder:
+        holder = first.thread.lock_holder
+        sentences.append(
+            f"{_file_lock(first)} was taken by {'its own process' if holder == first.process.pid else f'pid {holder}'}"
+        )
+    return sentences + [_state(group, is_over) for group in grouped(finding.others, own_place_of)[: _MOST_GROUPS - 1]]
+
+
+def _file_lock(actor: Actor) -> str:
+    thread = actor.thread
+    file = thread and (thread.syscall_file or (thread.needs and thread.needs.subject))
+    return f"the lock on {file or 'that file'}"
+
+
+def _absent(absence: Absence, finding: Finding) -> list[str]:
+    label, waiters = ranks_phrase(absence.ranks), [link.waiter.process for link in finding.victims]
+    size = max((process.world_size or 0 for process in waiters), default=0)
+    if absence.why == "not_launched":
+        launched = next(process.launched_size for process in waiters if process.launched_size)
+        return [f"{label} never started: the program asks for {size} ranks, and the launcher started {launched}"]
+    if absence.why == "not_joined":
+        return [f"{label} of {size} never started, or left before joining"]
+    if absence.why == "gone":
+        return [f"{label} of {size} {verb(absence.ranks, 'is', 'are')} not running any more"]
+    if absence.why == "no_log":
+        return [f"{label} held up the job: the logged waits end there", f"there is no log of {label} here"]
+    if not any(process.threads for process in waiters):
+        return [f"the waits lead to {label}, of which there is no log here"]
+    return [f"every captured rank is waiting, so the cause is probably among {label}, which dbgrun did not see"]
+
+
+def _unexplained(finding: Finding) -> list[str]:
+    first = finding.causes[0] if finding.causes else None
+    if first and first.state == "failed":
+        opening, *where = describe_failure(first.process, first.failure)
+        consequence = "that is only a consequence, and its cause was not seen"
+        return [f"{actor_label(finding.causes)} failed: {opening}", *where, consequence]
+    if finding.victims:
+        opening = f"the waits lead to {actor_label(finding.causes)}, where the logs show only more waiting"
+        return [opening, *victim_sentences(finding, is_over=True)]
+    groups = grouped([*finding.causes, *finding.others], lambda actor: logged(actor.process, "victim")[0].meaning)
+    said = (
+        f"{actor_label(group)}: {_clause(logged(group[0].process, 'victim')[0])}" for group in groups[:_MOST_GROUPS]
+    )
+    return ["the logs show only ranks that waited or were stopped, and not for whom", *said]
+
+
+def logged_sentences(actors: list[Actor], *, is_first: bool = False) -> list[str]:
+    log = logged_error(actors[0].process)
+    assert log
+    quote = [headline(line) for line in log.lines[:1]]
+    if log.source == UCE:
+        return [f"{actor_label(actors)} had an uncorrectable device memory error (UCE)", *quote]
+    opening = f"{actor_label(actors)} failed{' first' if is_first and log.time else ''}, by the logs: {_clause(log)}"
+    return [opening, *(quote if log.source.startswith("Ascend") else ())]
+
+
+def _clause(log: LogExcerpt) -> str:
+    text = (log.meaning or log.source).rstrip(".").replace(". E", "; E")
+    return text[:1].lower() + text[1:]
+
+
+def _odd(finding: Finding, is_over: bool) -> list[str]:
+    assert finding.vote
+    odd, rest = finding.causes, len(finding.compared) - len(finding.causes)
+    are = verb(odd, *(("was", "were") if is_over else ("is", "are")))
+    opening = {
+        "at_exit": f"stopped working early, and {are} stuck at exit",
+        "behind": f"{are} behind the other ranks in the sequence of collectives",
+        "outvoted": f"{are} in a different call from the other {rest} ranks",
+    }[finding.vote.by]
+    compared = set(finding.compared)
+    outside = [link for link in finding.victims if link.waiter not in compared]
+    return [
+        f"{actor_label(odd)} {opening}",
+        *call_sentences(finding.compared, is_over=is_over, first=odd[0]),
+        *_link_sentences(outside, odd, is_over),
+    ]
+
+
+def _circle(finding: Finding, is_over: bool) -> list[str]:
+    actors, wait = finding.causes, "waited" if is_over else "wait"
+    if all(actor.thread is None for actor in actors):
+        return [
+            "the ranks waited for each other, so none can be singled out",
+            *_link_sentences(finding.links, [], True),
+        ]
+    if finding.compared and not finding.victims:
+        return [_among_all_ranks(actors, wait), *call_sentences(actors, is_over=is_over)]
+    processes = {id(actor.process): actor.process for actor in actors}
+    if len(actors) == 1:
+        opening = f"deadlock: {actor_label(actors)} {'waited' if is_over else 'waits'} for itself"
+    elif len(processes) == 1:
+        kind = "GIL deadlock" if any(actor.wait and actor.wait.kind == "gil" for actor in actors) else "deadlock"
+        opening = f"{kind}: {len(actors)} threads of {process_label(actors[0].process)} {wait} for each other"
+    else:
+        opening = f"deadlock: {actor_label(actors)} {wait} for each other"
+    others = [f"so {'did' if is_over else 'do'} threads of {actor_label(finding.others)}"] if finding.others else []
+    return [opening, *_link_sentences(finding.links, [], is_over, within=len(processes) == 1), *others]
+
+
+def _among_all_ranks(actors: list[Actor], wait: str) -> str:
+    if len(grouped(actors, step_of)) == 1:
+        return f"all ranks {wait} in the same call, so none can be singled out"
+    kinds = {actor.wait.kind for actor in actors if actor.wait}
+    is_crossed = len({entry.group for actor in actors for entry in in_flight(actor)}) > 1
+    if is_crossed or kinds <= {"send", "receive"} or len({actor.wait for actor in actors}) == 1:
+        through = " through different process groups" if is_crossed else ""
+        return f"the ranks {wait} for each other{through}: a deadlock with no single culprit"
+    calls = "collectives" if kinds == {"collective"} else "calls"
+    return f"the ranks {wait} in different {calls}, and no majority tells which is wrong"
+
+
+def _waits(actors: Sequence[object], is_over: bool) -> str:
+    return verb(actors, *(("was waiting", "were waiting") if is_over else ("waits", "wait")))
+
+
+def call_sentences(actors: list[Actor], *, is_over: bool, first: Actor | None = None) -> list[str]:
+    """Each group of ranks with its call, and with what else tells the groups apart."""
+    groups = grouped(actors, step_of)
+    groups.sort(key=lambda group: first not in group)
+    shown, rest = groups[:_MOST_GROUPS], [actor for group in groups[_MOST_GROUPS:] for actor in group]
+    sentences = []
+    for group in shown:
+        actor, others = group[0], [other[0] for other in shown if other is not group]
+        if actor.thread and actor.wait:
+            twins = [other for other in others if own_place_of(other) == own_place_of(actor)]
+            is_alike = any(place_of(other) == place_of(actor) for other in others)
+            details = _parting(actor, twins) + (_recorded(actor, ", in ") if is_alike else "")
+            place = f"{waiting(actor.wait)}{own_site(actor.thread.frames)}"
+            sentences.append(f"{actor_label(group)} {_waits(group, is_over)} {place}{details}")
+    elsewhere = f"{actor_label(rest)} {_waits(rest, is_over)} in {len(groups) - _MOST_GROUPS} other places"
+    return sentences + ([elsewhere] if rest else [])
+
+
+def _parting(actor: Actor, twins: list[Actor]) -> str:
+    """For ranks on one line of the user's: the framework's frames where this one goes its own way."""
+    paths = [python_path(other.thread.frames) for other in twins if other.thread]
+    keys: tuple[Callable[..., Hashable], ...] = (
+        lambda frame: frame.function,
+        lambda frame: (frame.function, frame.line),
+    )
+    for key in keys if paths and actor.thread else ():
+        shared = {key(frame) for path in paths for frame in path}
+        if actor.thread and (own := [frame for frame in python_path(actor.thread.frames) if key(frame) not in shared]):
+            return f", in {named(own[-1])}" + (f" under {named(own[0])}" if len(own) > 1 else "")
+    return ""
+
+
+def victim_sentences(finding: Finding, *, is_over: bool = False) -> list[str]:
+    blamed = [*finding.causes, *finding.others] if finding.shape != "circle" and finding.shape != "stuck" else []
+    if finding.shape == "stuck" and len({id(actor.process) for actor in finding.others}) == len(finding.others):
+        blamed = [*finding.causes, *finding.others]
+    links = [link for link in finding.victims if link.waiter.wait or link.waiter.state == "unseen"]
+    return _link_sentences(links, blamed, is_over)
+
+
+def _link_sentences(links: list[Link], blamed: list[Actor], is_over: bool, *, within: bool = False) -> list[str]:
+    """`blamed` were named just before. `within`: all are threads of a process that was."""
+    named_before = set(blamed)
+    groups: dict[Hashable, list[Link]] = {}
+    for link in links:
+        target = None if link.target in named_before else link.target
+        groups.setdefault((own_place_of(link.waiter), target, _was_stopped_by_force(link.waiter)), []).append(link)
+    sentences = [_link_sentence(group, blamed, is_over, within) for group in [*groups.values()][:_MOST_LINKS]]
+    rest = [link.waiter for group in [*groups.values()][_MOST_LINKS:] for link in group]
+    return sentences + ([f"{actor_label(rest)} {_waits(rest, is_over)} as well"] if rest else [])
+
+
+def _was_stopped_by_force(actor: Actor) -> bool:
+    return any(log.source == FORCE_STOP for log in actor.process.logs)
+
+
+def _link_sentence(group: list[Link], blamed: list[Actor], is_over: bool, within: bool) -> str:
+    waiters = [link.waiter for link in group]
+    waiter, target, known = group[0]
+    who, thread, wait = actor_label(waiters, within=within), waiter.thread, waiter.wait
+    if _was_stopped_by_force(waiter):
+        return f"{who} {verb(waiters, 'was', 'were')} only stopped by force because of it"
+    whom = ranks_phrase(target.ranks) if isinstance(target, Absence) else actor_label([target], within=within)
+    if thread is None or wait is None:
+        awaited = ranks_of(link.target.process for link in group if isinstance(link.target, Actor))
+        return f"{who} waited for {ranks_phrase(awaited) if awaited else whom}"
+    if target in blamed:
+        whom = verb(blamed, "it", "them")
+    elif target is waiter:
+        whom = "itself"
+    waits, place = _waits(waiters, is_over), f"{waiting(wait)}{wait_site(waiter)}"
+    still = min(each.thread.still or 0 for each in waiters if each.thread)
+    since = f", for {duration(still)} or more" if still >= _NOTABLE_WAIT and communicates(thread) else ""
+    if thread.lock_holder:
+        return f"{who} {waits} {place}; {_file_lock(waiter)} was taken by {whom}"
+    if thread.gil == "holds" and not communicates(thread):
+        waits = f"holds the GIL while it {waits}"
+    if wait.kind == "gil" or (wait.kind == "lock" and (thread.blocked_by or (thread.needs and thread.needs.subject))):
+        return f"{who} {waits} {place}, which {'it already' if target is waiter else whom} holds"
+    if thread.needs and thread.needs.channel == "writes":
+        return f"{who} {waits} {place}: that {_channel(waiter)} is full, and {whom} would have to read it"
+    probably = "probably " if known == "guessed" else ""
+    if place.startswith("in "):
+        return f"{who} {waits} {probably}for {whom} {place}{since}"
+    if wait.call == CHILD:
+        return f"{who} {waits} {probably}for {whom} to end{wait_site(waiter)}"
+    return f"{who} {waits} {place}, {probably}from {whom}"
+
+
+def _channel(actor: Actor) -> str:
+    return "socket" if actor.thread and (actor.thread.syscall_file or "").startswith("socket") else "pipe"
+
+
+def _recorded(actor: Actor, prefix: str) -> str:
+    entry = next(iter(in_flight(actor) or recorded(actor)), None)
+    if entry is None:
+        return ""
+    sizes = f" of sizes {entry.sizes}" if entry.sizes else ""
+    return f"{prefix}collective {entry.sequence} of group {entry.group} ({entry.operation}{sizes})"
+
+
+def recorder_lines(finding: Finding) -> list[str]:
+    actors = (*finding.causes, *finding.compared, *(link.waiter for link in finding.victims))
+    ranks = {id(actor.process): actor for actor in actors if recorded(actor)}
+    groups = grouped(ranks.values(), lambda actor: (_recorded(actor, ""), not in_flight(actor)))
+    return [
+        f"Flight Recorder: {ranks_label(ranks_of(actor.process for actor in group))} "
+        f"{_recorded(group[0], 'in ' if in_flight(group[0]) else 'finished ')}"
+        for group in groups[: 2 * _MOST_GROUPS]
+    ]

@@ -1,0 +1,132 @@
+"""What each captured thread waits for, and what it could do for others, as far as that can be read."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cache
+
+from msgspec.structs import replace
+
+from debugtool.analysis.glue import own_frames, user_frame
+from debugtool.analysis.loops import loop_at
+from debugtool.analysis.waits import call_behind, is_waiting_module
+from debugtool.capture import handovers
+from debugtool.capture.descriptors import End
+from debugtool.capture.pyspy import PythonThread
+from debugtool.capture.snapshot import Snapshot
+from debugtool.capture.syscalls import Syscall, file_lock_holder
+from debugtool.capture.variables import awaited_thread, library_frames
+from debugtool.frameworks.facts import Call
+from debugtool.frameworks.python import LOCK
+from debugtool.model import Frame, Needs, Process, Provides, Thread
+from debugtool.symbols.source import source_lines
+
+_MOST_HOLDERS = 64
+
+
+class Holders:
+    """Which of a job's processes hold each end of a pipe or socket."""
+
+    def __init__(self, ends_by_pid: Iterable[tuple[int, frozenset[End]]]) -> None:
+        self._pids: dict[End | None, list[int]] = defaultdict(list)
+        for pid, ends in ends_by_pid:
+            for end in ends:
+                self._pids[end].append(pid)
+
+    def needs_of(self, syscall: Syscall | None) -> Needs:
+        if syscall is None or not syscall.channels:
+            return Needs(syscall.children if syscall else ())
+        pids = sorted({pid for channel in syscall.channels for pid in self._pids.get(channel.far_end, ())})
+        return Needs(
+            tuple(pids[:_MOST_HOLDERS]),
+            "writes" if all(channel.writes for channel in syscall.channels) else "reads",
+            listens=any(channel.listens for channel in syscall.channels),
+        )
+
+
+def add_needs(process: Process, snapshot: Snapshot, holders: Holders) -> None:
+    raws = {raw.tid: raw for raw in snapshot.threads}
+    pythons = {tid: python for tid, raw in raws.items() if (python := snapshot.with_variables(raw))}
+    tids = {python.pthread: tid for tid, python in pythons.items()}
+    for thread in process.threads:
+        raw, python = raws.get(thread.tid or 0), pythons.get(thread.tid or 0)
+        needs = holders.needs_of(raw.syscall if raw else None)
+        if raw and python:
+            awaited = awaited_thread(python, list(pythons.values()))
+            owner = awaited.pthread if awaited else raw.syscall.owner if raw.syscall else None
+            thread.blocked_by = tids.get(owner or 0, thread.blocked_by)
+            needs = _from_the_call(needs, thread, python, process, snapshot)
+        thread.needs = None if needs == Needs() else needs
+    wanted = {thread.needs.subject for thread in process.threads if thread.needs and thread.needs.subject}
+    for thread in process.threads:
+        provides = _provides(thread, process, wanted)
+        thread.provides = None if provides == Provides() else provides
+
+
+def _source(frame: Frame, process: Process) -> str:
+    return "".join(source_lines(frame.file or "", process.started))
+
+
+def _python_frames(thread: Thread) -> list[Frame]:
+    return [frame for frame in own_frames(thread.frames) if frame.kind == "python" and frame.line]
+
+
+def _from_the_call(needs: Needs, thread: Thread, python: PythonThread, process: Process, snapshot: Snapshot) -> Needs:
+    call, frames = call_behind(thread), _python_frames(thread)
+    if not frames:
+        return needs
+    if call and call.file and (call.peer or call.subject):
+        variables = dict(pair for frame in library_frames(python, snapshot.directory) for pair in frame.locals)
+        return _from_variables(needs, thread, call, variables, snapshot)
+    if call and call.peer and process.rank is not None:
+        numbers = {"rank": process.rank, "size": process.world_size or 0}
+        numbers |= {name: int(value) for name, value in python.frames[0].locals if value.isdecimal()}
+        peer = handovers.peer_named_at(_source(frames[0], process), frames[0].line or 0, call.peer[0], numbers)
+        return replace(needs, rank=peer if peer is not None and 0 <= peer < (process.world_size or 0) else None)
+    if call and call.name == LOCK and thread.blocked_by is None and thread.syscall == "futex":
+        return replace(needs, subject=handovers.lock_taken_at(_source(frames[0], process), frames[0].line or 0))
+    caller = next((frame for frame in frames if not is_waiting_module(frame.file or "")), None)
+    if caller and thread.sleep_left is not None and user_frame(frames) and not (call and call.retries):
+        loop = loop_at(_source(caller, process), caller.line or 0)
+        # A library's loop often leaves its deadline to a helper, where it cannot be seen.
+        if loop and loop.kind == "sleeping" and not (caller.user or loop.mentions_deadline):
+            thread.loop = "sleeping"
+        return replace(needs, subject=loop.file if loop and thread.loop else None)
+    return needs
+
+
+def _from_variables(needs: Needs, thread: Thread, call: Call, variables: dict[str, str], snapshot: Snapshot) -> Needs:
+    peer = next((int(variables[name]) for name in call.peer if variables.get(name, "").isdecimal()), None)
+    texts = (match for name in call.subject if (match := re.fullmatch(r'"(.+)"', variables.get(name, ""))))
+    subject = next((os.path.join(snapshot.directory, match[1]) for match in texts), None)
+    thread.lock_holder = file_lock_holder(subject) if subject else thread.lock_holder
+    is_endless = not call.endless or any(re.match(call.endless, "=".join(pair)) for pair in variables.items())
+    return replace(needs, rank=peer, subject=subject, timed=not is_endless)
+
+
+def _provides(thread: Thread, process: Process, wanted: set[str]) -> Provides:
+    frames = _python_frames(thread)
+    own = [(_source(frame, process), frame.line or 0, frame.file or "") for frame in frames if frame.user]
+    methods = set[str]().union(*(handovers.handovers_around(source, line) for source, line, _ in own))
+    locks = {
+        lock
+        for frame in (frames if wanted else ())
+        for lock in handovers.locks_held_at(_source(frame, process), frame.line or 0)
+    }
+    only_reports = False
+    if own and (thread.tid != process.pid or process.role in ("child", "worker")):
+        source, line, file = own[-1]
+        only_reports = handovers.only_reports(source, line, _library_test(os.path.dirname(file)))
+    return Provides(tuple(sorted(methods)), tuple(sorted(locks & wanted)), only_reports)
+
+
+@cache
+def _library_test(folder: str) -> Callable[[str], bool]:
+    """Tells the name of a library from that of one of the user's modules, which lie beside or above this folder."""
+
+    def is_library(module: str) -> bool:
+        top = module.partition(".")[0]
+        return top not in folder.split("/") and not any(os.path.exists(f"{folder}/{top}{end}") for end in ("", ".py"))
+
+    return is_library
