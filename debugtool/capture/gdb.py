@@ -20,7 +20,8 @@ REPLY_TIMEOUT = 20.0
 _EVENTS = (b"*stopped", b"=thread-created", b"=thread-exited", b"=thread-group-exited")
 # gdb inherits these blocked. A scheduler signals every process of a job at once, which is when gdb is needed;
 # and if dbgrun dies, gdb must outlive its broken pipe to take its breakpoints out.
-_SHIELDED = {signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGPIPE}
+# It needs SIGCHLD to hear of stops, and its handlers for faults to say that it is crashing.
+_SHIELDED = signal.valid_signals() - {signal.SIGCHLD, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE}
 _BARE_RESULT = re.compile(r"(\d+)\^(done|running)")
 _REGISTER_VALUES = re.compile(r"(\d+)\^done,register-values=")
 _REGISTER = re.compile(r'number="(\d+)",value="(0x[0-9a-f]+)"')
@@ -80,7 +81,7 @@ class Gdb:
         self.process = started.result()
 
     def _run(self, command: list[str], started: "Future[subprocess.Popen[bytes]]") -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, _SHIELDED)
+        own_mask = signal.pthread_sigmask(signal.SIG_SETMASK, _SHIELDED)
         try:
             process = subprocess.Popen(
                 command,
@@ -94,6 +95,7 @@ class Gdb:
         except OSError as error:
             started.set_exception(GdbError(f"cannot start {command[0]}: {error.strerror}"))
             return
+        signal.pthread_sigmask(signal.SIG_BLOCK, own_mask)
         started.set_result(process)
         import pygdbmi.gdbmiparser  # noqa: F401 - while gdb starts, so that the job waits for neither in turn
 
