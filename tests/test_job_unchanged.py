@@ -6,7 +6,7 @@ import signal
 import pexpect
 import psutil
 import pytest
-from harness import DBGRUN, PATIENCE, read_until, wait_until
+from harness import DBGRUN, PATIENCE, has_stack, read_until, wait_until
 
 
 def same_as_plain(work, *command, **options):
@@ -98,6 +98,91 @@ def test_signal_reaches_the_job_exactly_once(work, send, number):
     process.send_signal(signal.SIGUSR2)
     assert process.wait(PATIENCE) == 0
     assert (process.stdout.read(), process.stderr.read()) == (b"", b"")
+
+
+CATCH_ALL = """
+    import os, signal, sys
+    read_end, write_end = os.pipe2(0)
+    os.set_blocking(write_end, False)
+    signal.set_wakeup_fd(write_end)
+    for number in map(int, sys.argv[1:]):
+        signal.signal(number, lambda *_: None)
+    print("ready")
+    while True:
+        print("got", os.read(read_end, 1)[0])
+"""
+# dbgrun captures the job for SIGINT and SIGTERM, and stops with it for three more. gdb cannot deliver 16, SIGSTKFLT.
+PASSED_ON = sorted(
+    signal.valid_signals()
+    - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD, signal.SIGINT, signal.SIGTERM}
+    - {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, 16}
+)
+
+
+@pytest.mark.parametrize("prefix", [[], [DBGRUN], [DBGRUN, "--no-trace"]], ids=["plain", "traced", "untraced"])
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_every_signal_that_can_be_caught_reaches_the_job_once(work, prefix, send):
+    process = work.start(*prefix, "python", work.write(CATCH_ALL), *map(int, PASSED_ON), start_new_session=True)
+    read_until(process.stdout, "ready")
+    for number in PASSED_ON:
+        send(process.pid, number)
+        assert read_until(process.stdout, f"got {number:d}") == f"got {number:d}\n"
+        # Only dbgrun gets this one, so a second delivery of the one before would come ahead of it, or of the next.
+        if send is os.killpg:
+            os.kill(process.pid, marker := signal.SIGRTMAX - (number == signal.SIGRTMAX))
+            assert read_until(process.stdout, "got") == f"got {marker:d}\n"
+
+
+def test_signals_that_the_group_gets_together_reach_the_job_once_each(work):
+    together, marker = [int(signal.SIGUSR1), int(signal.SIGXCPU)], int(signal.SIGRTMAX)
+    process = work.start(DBGRUN, "python", work.write(CATCH_ALL), *together, marker, start_new_session=True)
+    read_until(process.stdout, "ready")
+    for number in together:
+        os.killpg(process.pid, number)
+    seen = "".join(read_until(process.stdout, "got") for _ in together)
+    process.send_signal(marker)
+    seen += read_until(process.stdout, f"got {marker}")
+    assert sorted(map(int, seen.split()[1::2])) == [*together, marker]
+
+
+@pytest.mark.parametrize("number", [signal.SIGXCPU, signal.SIGRTMIN + 1, signal.SIGBUS])
+def test_signal_that_the_job_does_not_catch_ends_it_and_dbgrun_alike(work, number):
+    process = work.start("sh", "-c", "ulimit -c 0; exec dbgrun python -c 'import os; print(os.getpid()); input()'")
+    work.adopt(job := int(read_until(process.stdout, "")))
+    process.send_signal(number)
+    assert process.wait(PATIENCE) == -number
+    assert not psutil.pid_exists(job)
+
+
+def test_warning_that_a_scheduler_sends_to_every_process_leaves_the_job_traced(work, native):
+    source = """
+        import native, signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGXCPU])
+        print("ready")
+        signal.sigwait([signal.SIGXCPU])
+        native.look_up(5)
+    """
+    process = work.start(DBGRUN, "--out", "out", "python", work.write(source))
+    read_until(process.stdout, "ready")
+    children = psutil.Process(process.pid).children()
+    for each in [*sorted(children, key=lambda child: child.name() != "gdb"), process]:
+        each.send_signal(signal.SIGXCPU)
+    result = work.finish(process)
+    assert result.status == 1 and has_stack(result.report, "sample::look_up")
+
+
+def test_dbgruns_own_broken_pipe_is_not_passed_on(work):
+    source = """
+        import os, signal, threading
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        print("ready")
+        threading.Event().wait()
+    """
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    result = work.dbgrun("--timeout", 1, "python", work.write(source), stderr=write_end)
+    os.close(write_end)
+    assert result.status == 124
 
 
 def test_ctrl_z_stops_the_job_and_fg_resumes_it_under_trace(work, native):

@@ -10,7 +10,8 @@ import subprocess
 import threading
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from debugtool.capture import procfs
@@ -23,7 +24,9 @@ _PR_SET_CHILD_SUBREAPER, _PR_SET_PTRACER = 36, 0x59616D61
 # gdb and py-spy are children of other threads, whose own code waits for them.
 _ONLY_THIS_THREADS_CHILDREN = 0x20000000
 _TERM_GRACE = 5.0
-_FILE_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)
+# dbgrun keeps every library of the job open, and a SIGXCPU for its own time would pass for one that is the job's.
+_CALLERS_LIMITS = {kind: resource.getrlimit(kind) for kind in (resource.RLIMIT_NOFILE, resource.RLIMIT_CPU)}
+_CALLERS_MASK = signal.pthread_sigmask(signal.SIG_BLOCK, [])
 _libc = ctypes.CDLL(None)
 
 
@@ -57,10 +60,8 @@ class Job:
         self.command, self.environment, self.started = command, environment, time.time()
         self._thread = threading.get_native_id()
         self.bystanders = set(procfs.children(os.getpid(), self._thread))
-        resource.setrlimit(resource.RLIMIT_NOFILE, _FILE_LIMIT)
-        self._process = _spawn(command, environment)
-        # dbgrun keeps every library of the job open.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (_FILE_LIMIT[1], _FILE_LIMIT[1]))
+        with _callers_settings():
+            self._process = _spawn(command, environment)
         self.pid = self._process.pid
         self._seen: list[int] = []
         self._last_pids: deque[int | None] = deque(maxlen=3)
@@ -109,6 +110,20 @@ class Job:
                 self.send(signal.SIGKILL, left)
             time.sleep(0.02)
             self.reap()
+
+
+@contextmanager
+def _callers_settings() -> Iterator[None]:
+    """The command inherits the limits and the signal mask that dbgrun was started with. dbgrun then takes its own."""
+    for kind, limits in _CALLERS_LIMITS.items():
+        resource.setrlimit(kind, limits)
+    own_mask = signal.pthread_sigmask(signal.SIG_SETMASK, _CALLERS_MASK)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, own_mask)
+        for kind, (_, hard) in _CALLERS_LIMITS.items():
+            resource.setrlimit(kind, (hard, hard))
 
 
 def _spawn(command: list[str], environment: dict[str, str]) -> "subprocess.Popen[bytes]":

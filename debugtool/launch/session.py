@@ -145,7 +145,7 @@ class Session:
         reached = self._witness.also_got(number)
         if reached:
             self._job.bystanders.discard(self._witness.pid)
-            self._witness.replace()
+            self._witness.forget(number)
             self._job.bystanders.add(self._witness.pid)
         return reached
 

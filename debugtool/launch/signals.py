@@ -12,8 +12,14 @@ from debugtool.capture import procfs
 
 ENDING = (signal.SIGINT, signal.SIGTERM)
 STOPPING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
-_OTHERS = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH)
-_RELAYED = (*ENDING, *STOPPING, *_OTHERS, signal.SIGCONT)
+# dbgrun can bring these on itself. A handler would not learn the sender, and would return to a fault for ever.
+_AMBIGUOUS = {signal.SIGPIPE, signal.SIGXFSZ, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
+_HANDLED = signal.valid_signals() - _AMBIGUOUS - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD}
+
+
+def block_ambiguous() -> None:
+    """Call it before any thread starts, so that these wait for the inbox. A real fault still ends dbgrun."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, _AMBIGUOUS)
 
 
 class Witness:
@@ -24,6 +30,8 @@ class Witness:
     """
 
     def __init__(self) -> None:
+        # What an earlier witness was sent, and nobody has asked about yet.
+        self._inherited: set[int] = set()
         self._start()
 
     def _start(self) -> None:
@@ -42,22 +50,34 @@ class Witness:
         # `timeout` and schedulers signal dbgrun first, and the rest a moment later.
         for delay in (0.0, 0.02):
             time.sleep(delay)
-            with suppress(OSError):
-                if procfs.signal_in(self.pid, "ShdPnd", number):
-                    return True
+            if number in self._inherited | _pending(self.pid):
+                return True
         return False
 
-    def replace(self) -> None:
-        """A pending signal stays pending, so the next one needs a new witness."""
-        self.dismiss()
+    def forget(self, number: int) -> None:
+        """A pending signal stays pending, so the next one needs a new witness. The two overlap, to miss none."""
+        old = self.pid, self._write_end
         self._start()
+        self._inherited = (self._inherited | _pending(old[0])) - _pending(self.pid) - {number}
+        _end(*old)
 
     def dismiss(self) -> None:
-        os.close(self._write_end)
-        with suppress(OSError):
-            if os.waitpid(self.pid, os.WNOHANG)[0] == 0:
-                os.kill(self.pid, signal.SIGKILL)
-                os.waitpid(self.pid, 0)
+        _end(self.pid, self._write_end)
+
+
+def _pending(pid: int) -> set[int]:
+    with suppress(OSError):
+        mask = int(procfs.fields(pid, "status")["ShdPnd"], 16)
+        return {number for number in range(1, signal.NSIG) if mask >> (number - 1) & 1}
+    return set()
+
+
+def _end(witness: int, its_input: int) -> None:
+    os.close(its_input)
+    with suppress(OSError):
+        if os.waitpid(witness, os.WNOHANG)[0] == 0:
+            os.kill(witness, signal.SIGKILL)
+            os.waitpid(witness, 0)
 
 
 class Inbox:
@@ -67,13 +87,13 @@ class Inbox:
         self._read_end, self._write_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(self._write_end, warn_on_full_buffer=False)
         # What dbgrun's caller ignores, as nohup does, the job must inherit as ignored.
-        heeded = [number for number in _RELAYED if signal.getsignal(number) != signal.SIG_IGN]
+        heeded = [number for number in _HANDLED if signal.getsignal(number) != signal.SIG_IGN]
         self._before = {number: signal.signal(number, lambda *_: None) for number in (*heeded, signal.SIGCHLD)}
         return self
 
     def heed_ignored(self) -> None:
         """Once the job has started: it may install handlers of its own for these."""
-        for number in set(_RELAYED) - set(self._before):
+        for number in _HANDLED - set(self._before):
             self._before[number] = signal.signal(number, lambda *_: None)
 
     def __exit__(self, *_: object) -> None:
@@ -86,11 +106,12 @@ class Inbox:
     def wait(self, seconds: float) -> list[int]:
         poller = select.poll()
         poller.register(self._read_end, select.POLLIN)
-        return (
-            [number for number in os.read(self._read_end, 256) if number != signal.SIGCHLD]
-            if poller.poll(seconds * 1000)
-            else []
-        )
+        handled = os.read(self._read_end, 256) if poller.poll(seconds * 1000) else b""
+        numbers = []
+        while blocked := signal.sigtimedwait(_AMBIGUOUS, 0):
+            if blocked.si_pid != os.getpid():
+                numbers.append(blocked.si_signo)
+        return numbers + [number for number in handled if number != signal.SIGCHLD]
 
     def stop_self(self, number: int) -> None:
         """Returns after SIGCONT."""
@@ -104,4 +125,5 @@ def die_of(number: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if number != signal.SIGKILL:
         signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     signal.raise_signal(number)

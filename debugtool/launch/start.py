@@ -13,7 +13,7 @@ from debugtool.launch.additions import Addition
 from debugtool.launch.channel import Channel
 from debugtool.launch.job import Job, job_environment, skips_hook
 from debugtool.launch.options import Options
-from debugtool.launch.signals import Inbox, Witness
+from debugtool.launch.signals import Inbox, Witness, block_ambiguous
 from debugtool.launch.tracing import Tracing
 from debugtool.messages import say
 
@@ -26,6 +26,7 @@ def run_job(command: list[str], options: Options, additions: Sequence[Addition] 
     """Call it on the main thread."""
     check_reach(command)
     preflight.check_folder(options.out)
+    block_ambiguous()
     witness = Witness()
     tracing = Tracing(options.every_throw, lambda text: say(f"warning: {text}"))
     channel = Channel(needs_admission=yama_scope() > 0 and not may_trace_anything())
