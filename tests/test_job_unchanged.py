@@ -64,6 +64,19 @@ def test_existing_sitecustomize_still_runs(work):
     assert "customized" in result.stdout
 
 
+def test_coverage_report_has_only_the_jobs_files(work):
+    job = work.write("""
+        import multiprocessing, sys, threading
+        for kind in (threading.Thread, multiprocessing.Process):
+            worker = kind(target=lambda: 1 / 0)
+            worker.start()
+            worker.join()
+        sys.exit(0)
+    """)
+    result = same_as_plain(work, "sh", "-c", f"python -m coverage run {job} 2>&- && python -m coverage report")
+    assert result.status == 0 and job in result.stdout
+
+
 def test_terminal_and_pdb_work(work):
     session = terminal(
         work, DBGRUN, "python", "-c", "import os; print('tty', os.isatty(0), os.isatty(1)); breakpoint(); x = 1"
