@@ -241,3 +241,28 @@ def test_sanitized_program_is_left_untraced(work):
     result = work.dbgrun("env", f"LD_PRELOAD={runtime}", "ASAN_OPTIONS=detect_leaks=0", "python", "-c", source)
     assert "TracerPid:\t0\n" in result.stdout
     assert "sanitizer" in result.report["processes"][0]["notes"][0]
+
+
+@pytest.mark.parametrize("closing", ["2>&-", ">&-", "<&-", "<&- >&- 2>&-", "2>/dev/full"])
+def test_closed_stream_stays_closed_and_gets_nothing_of_dbgruns(work, native, closing):
+    job = work.write("""
+        import native, os
+        is_open = [os.path.exists(f"/proc/self/fd/{number}") for number in range(8)]
+        with open("seen", "w") as seen:
+            seen.write(str(is_open))
+        print("the job's own")
+        native.read_at(8)
+    """)
+    outcomes = []
+    for prefix in ("", "dbgrun --out out"):
+        # The script exits by itself: a dbgrun that dies of the job's signal never flushes its streams.
+        script = f"ulimit -c 0; exec {prefix} sh -c 'python {job} || exit 3' {closing}"
+        result = work.run("sh", "-c", script, env={"PYTHONUNBUFFERED": ""})
+        outcomes.append((result.status, result.stdout, (work.folder / "seen").read_text()))
+    assert outcomes[0] == outcomes[1]
+    assert has_stack(result.report, "sample::read_at")
+
+
+def test_hooks_connection_never_takes_the_place_of_a_closed_stream(work):
+    source = "import sys; print(sys.modules['_dbgrun_hook.link'].connect().fileno())"
+    assert work.run("sh", "-c", f'exec dbgrun python -c "{source}" <&- 2>&-').stdout == "3\n"

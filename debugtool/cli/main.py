@@ -8,6 +8,7 @@ import sys
 
 import click
 
+from debugtool.cli.streams import secure_streams
 from debugtool.errors import CANNOT_START, DbgrunError
 from debugtool.messages import say
 
@@ -63,6 +64,7 @@ def dbgrun() -> None:
 
 
 def main() -> None:
+    secure_streams()
     # Whoever waits for the job would also wait some 40 ms for Python's last collections.
     atexit.register(gc.freeze)
     if "_DBGRUN_COMPLETE" in os.environ:

@@ -20,8 +20,19 @@ def needs_admission() -> bool:
     return _address.endswith("-yama")
 
 
+def _new_socket() -> _socket.socket:
+    """Never with the number of a closed standard stream, or it would get what the job writes there."""
+    endpoint = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    if endpoint.fileno() > 2:
+        return endpoint
+    try:
+        return _new_socket()
+    finally:
+        endpoint.close()
+
+
 def connect() -> _socket.socket:
-    connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    connection = _new_socket()
     try:
         connection.settimeout(_PATIENCE)
         connection.connect("\0" + _address)
