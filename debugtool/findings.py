@@ -42,6 +42,7 @@ class Findings:
             store.write_private(self.folder / MARKDOWN_FILE, self._markdown(run).encode())
         except OSError as error:
             say(f"warning: cannot store the report in {self.folder or store.DEFAULT_ROOT}: {error.strerror}")
+            self._remove_if_empty()
             return None
         return self.folder / MARKDOWN_FILE
 
@@ -69,7 +70,11 @@ class Findings:
         with suppress(OSError):
             for name in (store.RUN_FILE, MARKDOWN_FILE):
                 (self.folder / name).unlink(missing_ok=True)
-            if not self._named:
-                folder, self.folder = self.folder, None
-                folder.rmdir()
-                folder.parent.rmdir()
+        self._remove_if_empty()
+
+    def _remove_if_empty(self) -> None:
+        if self.folder and not self._named:
+            with suppress(OSError):
+                self.folder.rmdir()
+                self.folder = None
+                store.DEFAULT_ROOT.rmdir()

@@ -266,3 +266,25 @@ def test_closed_stream_stays_closed_and_gets_nothing_of_dbgruns(work, native, cl
 def test_hooks_connection_never_takes_the_place_of_a_closed_stream(work):
     source = "import sys; print(sys.modules['_dbgrun_hook.link'].connect().fileno())"
     assert work.run("sh", "-c", f'exec dbgrun python -c "{source}" <&- 2>&-').stdout == "3\n"
+
+
+NO_STORAGE = {"deleted folder": "mkdir gone; cd gone; rmdir ../gone", "no file size": "ulimit -f 0"}
+
+
+@pytest.mark.parametrize("setting", NO_STORAGE.values(), ids=NO_STORAGE)
+@pytest.mark.parametrize("source", ["print(42)", "print(42); raise KeyError(7)"], ids=["healthy", "failing"])
+def test_job_runs_where_nothing_can_be_stored(work, setting, source):
+    plain, traced = (work.run("sh", "-c", f"{setting}; exec {word} python -c '{source}'") for word in ("", "dbgrun"))
+    assert (traced.status, traced.stdout) == (plain.status, "42\n")
+    jobs, _, dbgruns = traced.stderr.partition("dbgrun: ")
+    assert jobs == plain.stderr and "Traceback" not in dbgruns
+    if plain.status:
+        assert "cannot store the report" in dbgruns and "KeyError" in dbgruns
+    else:
+        assert dbgruns == ""
+    assert os.listdir(work.folder) == []
+
+
+def test_folder_named_inside_a_deleted_one_is_refused_with_the_fix(work):
+    result = work.run("sh", "-c", f"{NO_STORAGE['deleted folder']}; exec dbgrun --out out true")
+    assert result.status == 125 and "absolute path" in result.stderr

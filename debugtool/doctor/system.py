@@ -89,7 +89,10 @@ def check_limits() -> Iterator[Check]:
 
 def check_reports_folder() -> Check:
     try:
+        os.getcwd()
         check_folder(None)
+    except FileNotFoundError:
+        return Check("reports", "warning", "the working folder has been deleted", "Give --out an absolute path.")
     except DbgrunError as error:
         found, _, fix = str(error).rpartition(". ")
         return Check("reports", "warning", found, fix)

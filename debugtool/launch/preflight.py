@@ -15,7 +15,15 @@ _WITHOUT_GDB = "Or use --no-trace, which finds hangs and Python exceptions, but 
 
 
 def check_folder(out: Path | None) -> None:
-    folder = (out or DEFAULT_ROOT).absolute()
+    try:
+        folder = (out or DEFAULT_ROOT).absolute()
+    except FileNotFoundError:
+        if out is None:
+            return  # a job can run in a deleted folder, and its report is still printed
+        raise DbgrunError(
+            f"cannot write reports to {out}: the working folder has been deleted. Give --out an absolute path.",
+            CANNOT_START,
+        ) from None
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     if not nearest.is_dir():
         problem = "is not a folder"

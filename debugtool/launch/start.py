@@ -14,7 +14,7 @@ from debugtool.launch.channel import Channel
 from debugtool.launch.job import Job, job_environment, skips_hook
 from debugtool.launch.options import Options
 from debugtool.launch.signals import Inbox, Witness, block_ambiguous
-from debugtool.launch.tracing import Tracing
+from debugtool.launch.tracing import Tracing, can_give_gdb_files
 from debugtool.messages import say
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def run_job(command: list[str], options: Options, additions: Sequence[Addition] 
     channel = Channel(needs_admission=yama_scope() > 0 and not may_trace_anything())
     try:
         preflight.check_tools(options, witness.pid)
-        if options.trace:
+        if options.trace and can_give_gdb_files():
             _start_gdb(tracing, wait=skips_hook(command))
         if skips_hook(command):
             import debugtool.launch.session  # noqa: F401 - nothing will hold this job back, so be ready first

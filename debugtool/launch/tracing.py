@@ -1,6 +1,7 @@
 """Which process is traced by which gdb, and keeping those gdbs alive and honest."""
 
 import os
+import resource
 import signal
 import threading
 import time
@@ -22,6 +23,12 @@ if TYPE_CHECKING:
 _PROCESSES_PER_GDB = 16
 _HEARTBEAT = 1.0
 _MISSED_BEATS = 15
+_LARGEST_GDB_FILE = 1024
+
+
+def can_give_gdb_files() -> bool:
+    """gdb learns where to stop from small files in memory, and `ulimit -f` applies to those too."""
+    return not 0 <= resource.getrlimit(resource.RLIMIT_FSIZE)[0] < _LARGEST_GDB_FILE
 
 
 class Tracing:
@@ -82,6 +89,8 @@ class Tracing:
         member.note(f"not traced, so its throws and crashes cannot be located: {reason}")
 
     def _reason_to_skip(self, member: "Member") -> str | None:
+        if not can_give_gdb_files():
+            return "`ulimit -f` forbids the small files that gdb needs"
         if is_sanitized(read_code_map(member.pid)):
             return "it runs under a sanitizer, and LeakSanitizer fails under a tracer"
         if member.placement.role in ("child", "worker") and self._budget.left < 0.1:
