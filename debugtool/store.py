@@ -72,8 +72,9 @@ def latest(root: Path = DEFAULT_ROOT) -> Path:
         with suppress(OSError):
             written.append((file.stat().st_mtime_ns, file.parent))
     if not written:
+        here = Path(os.readlink("/proc/self/cwd"))  # unlike getcwd, this names a deleted folder too
         raise DbgrunError(
-            f"there is no stored run under {root.absolute()}.\n"
+            f"there is no stored run under {here / root}.\n"
             "Name a run folder or file, or change to the folder that the job was started in."
         )
     return max(written)[1]
