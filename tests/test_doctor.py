@@ -34,6 +34,14 @@ def test_healthy_machine_passes_by_real_captures_and_nothing_is_left(work):
     assert os.listdir(work.folder) == []
 
 
+def test_modules_in_the_working_folder_are_not_run(work):
+    for name in ("random", "platform", "sysconfig", "ctypes", "click", "debugtool"):
+        work.write(f"open('{name} was run', 'w')", f"{name}.py")
+    result = work.run(DBGRUN, "doctor")
+    assert list(work.folder.glob("* was run")) == []
+    assert result.status == 0, result.stdout
+
+
 def test_missing_gdb_is_a_fault_with_a_fix_that_needs_no_root(work):
     result = work.run(DBGRUN, "doctor", env={"PATH": str(BIN)})
     assert result.status == 1

@@ -16,7 +16,9 @@ _OLDEST_PY_SPY = (0, 4, 1)
 _OLDEST_PYTHON = (3, 8)
 _PY_SPY_FIX = "Install it with `pip install --upgrade py-spy`, or point DBGRUN_PY_SPY at it."
 _PYTHON_FIX = "Name the job's interpreter with --python. It has to be CPython 3.8 or later."
-_ABOUT_PYTHON = (
+# `python -c` looks in the working folder first, where a user's random.py would be run in place of Python's.
+WITHOUT_WORKING_FOLDER = "import sys; sys.path[:] = filter(None, sys.path); "
+_ABOUT_PYTHON = WITHOUT_WORKING_FOLDER + (
     "import platform, sysconfig; print(platform.python_implementation() + ' ' + platform.python_version()"
     " + ' free-threaded' * bool(sysconfig.get_config_var('Py_GIL_DISABLED')))"
 )

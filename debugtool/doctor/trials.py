@@ -11,10 +11,12 @@ from debugtool.analysis.ranks import VARIABLES
 from debugtool.capture import permissions, ptrace
 from debugtool.capture.snapshot import CaptureError
 from debugtool.doctor import Check
+from debugtool.doctor.tools import WITHOUT_WORKING_FOLDER
 from debugtool.errors import DbgrunError
 from debugtool.model import Run, Thread
 
 _PATIENT = str(Path(__file__).with_name("patient.py"))
+_DBGRUN = [sys.executable, "-c", WITHOUT_WORKING_FOLDER + "import debugtool.__main__"]
 _TIMEOUT = 120.0
 _PYTHON_FRAMES_FIX = "py-spy has to know this Python version: `pip install --upgrade py-spy`."
 _GDB_FIX = "Try another gdb: `conda install -c conda-forge gdb` needs no root, and DBGRUN_GDB chooses it."
@@ -54,7 +56,7 @@ def _dbgrun(subcommand: str, *words: str) -> tuple[Run, str]:
     try:
         with tempfile.TemporaryDirectory(prefix="dbgrun-doctor-") as folder:
             done = subprocess.run(
-                [sys.executable, "-m", "debugtool", subcommand, "--out", folder, *words],
+                [*_DBGRUN, subcommand, "--out", folder, *words],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 env=_environment(),
