@@ -120,7 +120,7 @@ CATCH_ALL = """
     signal.set_wakeup_fd(write_end)
     for number in map(int, sys.argv[1:]):
         signal.signal(number, lambda *_: None)
-    print("ready")
+    print("ready", os.getpid())
     while True:
         print("got", os.read(read_end, 1)[0])
 """
@@ -136,7 +136,7 @@ PASSED_ON = sorted(
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_every_signal_that_can_be_caught_reaches_the_job_once(work, prefix, send):
     process = work.start(*prefix, "python", work.write(CATCH_ALL), *map(int, PASSED_ON), start_new_session=True)
-    read_until(process.stdout, "ready")
+    work.adopt(int(read_until(process.stdout, "ready").split()[1]))
     for number in PASSED_ON:
         send(process.pid, number)
         assert read_until(process.stdout, f"got {number:d}") == f"got {number:d}\n"
