@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from debugtool import store
+from debugtool import arguments, store
 from debugtool.errors import DbgrunError
 from debugtool.model import Run
 
@@ -19,22 +19,21 @@ def capture_pids(
     """Capture running Python processes, and every one under them, as `dbgrun attach` does. Nothing is written."""
     from debugtool.attach import attach
 
-    pids = list(pids)
+    pids, samples = arguments.integers("pids", pids, 1), arguments.integer("samples", samples, 1)
+    ranks = None if ranks is None else set(arguments.integers("ranks", ranks, 0))
     if os.getpid() in pids:
         raise DbgrunError(f"pid {os.getpid()} is this process, which cannot trace itself. Call this from another one.")
-    if samples < 1:
-        raise DbgrunError(f"samples is {samples}, and has to be 1 or more")
     return attach(pids, ranks=ranks, samples=samples, with_locals=with_locals)
 
 
 def load_run(*paths: StrPath, logs: Iterable[StrPath] = ()) -> Run:
     """Read run folders, stored runs, JSON reports or core files as one run; with no path, the latest run."""
-    folders = [Path(logs)] if isinstance(logs, str | os.PathLike) else list(map(Path, logs))
-    if folders and not paths:
+    files, folders = arguments.paths("paths", paths), arguments.paths("logs", logs)
+    if folders and not files:
         from debugtool.evidence import run_from_logs
 
         return run_from_logs(folders)
-    return with_logs(_read(list(map(Path, paths)) or [store.latest()]), folders)
+    return with_logs(_read(files or [store.latest()]), folders)
 
 
 def with_logs(run: Run, folders: list[Path]) -> Run:
@@ -75,7 +74,7 @@ def _is_elf(path: Path) -> bool:
 def save_run(run: Run, folder: StrPath) -> None:
     """Write `folder`/run.json, in one step and for its owner only."""
     try:
-        store.save(run, Path(folder))
+        store.save(arguments.run(run), arguments.path("folder", folder))
     except OSError as error:
         raise DbgrunError(f"cannot store the run in {folder}: {error.strerror}") from error
 
@@ -86,4 +85,4 @@ def render_run(run: Run, format: str = "text", *, all_frames: bool = False, reda
 
     if format not in FORMS:
         raise DbgrunError(f"the format {format!r} is not one of {', '.join(FORMS)}")
-    return render(run, format, all_frames=all_frames, redact=redact)  # type: ignore[arg-type]
+    return render(arguments.run(run), format, all_frames=all_frames, redact=redact)  # type: ignore[arg-type]

@@ -33,3 +33,53 @@ def test_mistakes_raise_the_public_error():
         debugtool.capture_pids([os.getpid()])
     with pytest.raises(debugtool.DbgrunError, match="'pdf' is not one of text, markdown"):
         debugtool.render_run(debugtool.Run(trigger="attach", started=0), "pdf")
+
+
+def test_wrong_pids_ranks_and_samples_are_refused_before_anything_is_captured(work):
+    # Unchecked, "4217" names pid 1 and so every process in sight. In a namespace, those are only the test's own.
+    isolated = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    if work.run(*isolated, "true").status:
+        pytest.skip("needs a PID namespace")
+    caller = work.write("""
+        import subprocess, sys, debugtool
+        child = subprocess.Popen([sys.executable, "-c", "print(flush=True); input()"], stdin=-1, stdout=-1)
+        child.stdout.readline()
+        pid = child.pid
+        calls = [{"pids": pids} for pids in ("4217", b"\\1", pid, None, [str(pid)], [True], [1.0], [0], [-1])]
+        calls += [{"pids": [pid], "ranks": ranks} for ranks in ("01", 0, ["0"], [-1])]
+        calls += [{"pids": [pid], "samples": samples} for samples in ("3", 1.5, None, 0)]
+        for call in calls:
+            try:
+                debugtool.capture_pids(**call)
+                sys.exit(f"accepted {call}")
+            except debugtool.DbgrunError as error:
+                assert f"{list(call)[-1]} is " in str(error), (call, error)
+        assert debugtool.capture_pids(iter([pid]), samples=1).processes[0].pid == pid
+    """)
+    result = work.run(*isolated, "sh", "-c", f"python {caller}; exit $?")
+    assert result.status == 0, result.stderr
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda run: debugtool.load_run(["a", "b"]),
+        lambda run: debugtool.load_run("a\0b"),
+        lambda run: debugtool.load_run(logs=5),
+        lambda run: debugtool.load_run(logs=[None]),
+        lambda run: debugtool.save_run("folder", run),
+        lambda run: debugtool.save_run(run, None),
+        lambda run: debugtool.render_run("folder"),
+    ],
+)
+def test_arguments_of_the_wrong_type_raise_the_public_error(call):
+    with pytest.raises(debugtool.DbgrunError, match="has to be"):
+        call(debugtool.Run(trigger="attach", started=0))
+
+
+def test_latest_run_of_a_deleted_folder_raises_the_public_error(tmp_path, monkeypatch):
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    with pytest.raises(debugtool.DbgrunError, match="deleted"):
+        debugtool.load_run()
