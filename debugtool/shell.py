@@ -1,11 +1,13 @@
 """An interactive gdb on one process."""
 
+import ctypes
 import os
 import signal
 import socket
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 
 from debugtool.capture import gdb, procfs, ptrace
 from debugtool.capture.snapshot import CaptureError
@@ -13,12 +15,20 @@ from debugtool.errors import DbgrunError
 from debugtool.launch.channel import call_supervisor, supervisor_address
 
 _TERMINAL_SETTINGS = ("TERM", "COLUMNS", "LINES", "NO_COLOR")
+_PR_SET_PDEATHSIG = 1
 
 
 def start_gdb(
-    pid: int, tid: int | None, streams: list[int] | None = None, settings: dict[str, str] | None = None
+    pid: int,
+    tid: int | None,
+    streams: list[int] | None = None,
+    settings: dict[str, str] | None = None,
+    hold: int | None = None,
 ) -> "subprocess.Popen[bytes]":
-    """With `streams`, it runs on another terminal than dbgrun's own."""
+    """With `streams`, it runs on another terminal than dbgrun's own.
+
+    With `hold`, it keeps that descriptor open, and quits if dbgrun dies, since the terminal is then somebody else's.
+    """
     program = gdb.executable()
     if program is None:
         raise DbgrunError(f"gdb is not found on PATH.\n{gdb.INSTALL_HINT}")
@@ -35,8 +45,16 @@ def start_gdb(
     if os.path.basename(sys.argv[0]) == "dbgrun":
         environment["DBGRUN"] = os.path.abspath(sys.argv[0])
     stdin, stdout, stderr = streams or (None, None, None)
+    quit_with_parent = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGTERM))
     return subprocess.Popen(
-        command, env=environment, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=bool(streams)
+        command,
+        env=environment,
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        start_new_session=bool(streams),
+        pass_fds=() if hold is None else (hold,),
+        preexec_fn=None if hold is None else quit_with_parent,
     )
 
 

@@ -1,5 +1,6 @@
 """A job behaves under dbgrun as it does without."""
 
+import contextlib
 import os
 import signal
 
@@ -288,3 +289,26 @@ def test_job_runs_where_nothing_can_be_stored(work, setting, source):
 def test_folder_named_inside_a_deleted_one_is_refused_with_the_fix(work):
     result = work.run("sh", "-c", f"{NO_STORAGE['deleted folder']}; exec dbgrun --out out true")
     assert result.status == 125 and "absolute path" in result.stderr
+
+
+@pytest.mark.parametrize("victims", ["dbgrun", "dbgrun and gdb"])
+@pytest.mark.parametrize("failure", ["native.read_at(8)", "os.kill(os.getpid(), 6)", "1 / 0"])
+def test_rank_ends_as_it_would_have_if_dbgrun_is_killed_during_the_shell(work, native, failure, victims):
+    work.write(f"import native, os; {failure}")
+    job = "ulimit -c 0; python job.py; echo status $?."
+    plain = work.run("sh", "-c", job).stdout.strip()
+    # The outer shell keeps the terminal open, so no hang-up comes to the rank's help.
+    session = terminal(work, "sh", "-c", f"dbgrun --shell-on-failure sh -c '{job}'; sleep {PATIENCE}0")
+    work.adopt(session.pid)
+    session.setwinsize(1000, 200)  # or gdb would wait in its pager
+    session.expect_exact("(gdb)")
+    (dbgrun,) = psutil.Process(session.pid).children()
+    family = dbgrun.children(recursive=True)
+    for process in family:
+        work.adopt(process.pid)
+    gdbs = [process for process in family if process.name() == "gdb" and "gdb" in victims]
+    for process in [dbgrun, *gdbs]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    session.expect(r"status \d+\.")
+    assert session.after == plain

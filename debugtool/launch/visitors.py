@@ -84,6 +84,7 @@ class Visitors:
     def _open_shell(self, member: Member) -> None:
         """Later failures wait here too, so the whole job stays as it is until the shell is closed."""
         from debugtool.analysis.consequences import echo_of
+        from debugtool.launch.resumer import resuming
         from debugtool.shell import start_gdb
 
         texts = [(entry["type"], entry["message"]) for entry in member.incident.exceptions] if member.incident else []
@@ -96,28 +97,25 @@ class Visitors:
             rank = member.placement.rank
             label = f"pid {member.pid}" if rank is None else f"rank {rank}"
             say(f"{label} is held where it failed; the job goes on when you leave gdb")
-            withheld = self._withhold_signals(member)
+            withheld = list(member.inferior.held_signals.values()) if member.inferior else []
             try:
-                with self._lent(member):
-                    start_gdb(member.pid, member.incident.tid if member.incident else None).wait()
+                with resuming(member.pid, withheld) as hold:
+                    self._withhold_signals(member)
+                    with self._lent(member):
+                        start_gdb(member.pid, member.incident.tid if member.incident else None, hold=hold).wait()
             finally:
                 closed.set()
                 self.has_terminal = False
-                self._supervisor.job.send(signal.SIGCONT, [member.pid])
-                for number in withheld:
-                    self._supervisor.job.send(number, [member.pid])
 
-    def _withhold_signals(self, member: Member) -> list[int]:
+    def _withhold_signals(self, member: Member) -> None:
         """Leave the process stopped between the two gdbs, without the signal that would end it."""
         inferior = member.inferior
         if inferior is None or inferior.gone:
-            return []
-        withheld = list(inferior.held_signals.values())
+            return
         with inferior.holding():
             inferior.drop_signals()
             self._supervisor.job.send(signal.SIGSTOP, [member.pid])
             self._supervisor.tracing.release(member)
-        return withheld
 
     def _reassure(self, closed: threading.Event) -> None:
         while not closed.wait(_KEEP_ALIVE):
