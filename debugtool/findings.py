@@ -4,9 +4,11 @@ import os
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from debugtool import store
+from debugtool.bounded import bounded
 from debugtool.messages import say
 from debugtool.model import Run
 from debugtool.render.formats import render
@@ -37,22 +39,25 @@ class Findings:
     def save(self, run: Run) -> Path | None:
         """Returns the Markdown report's path, or None after a warning."""
         try:
-            self.folder = self.folder or self._new_folder()
-            store.save(run, self.folder)
-            store.write_private(self.folder / MARKDOWN_FILE, self._markdown(run).encode())
+            folder = self.folder = self.folder or bounded(self._new_folder)
+            bounded(partial(store.save, run, folder), len(run.processes))
+            bounded(partial(store.write_private, folder / MARKDOWN_FILE, self._markdown(run).encode()))
         except OSError as error:
             say(f"warning: cannot store the report in {self.folder or store.DEFAULT_ROOT}: {error.strerror}")
             self._remove_if_empty()
             return None
-        return self.folder / MARKDOWN_FILE
+        return folder / MARKDOWN_FILE
 
     def _markdown(self, run: Run) -> str:
         return render(run, "markdown", all_frames=self._all_frames, redact=self._redact)
 
-    def publish(self, run: Run) -> None:
-        path = self.save(run)
+    def print(self, run: Run) -> None:
         with suppress(OSError):
             print_report(run, sys.stderr, all_frames=self._all_frames, brief=True)
+
+    def publish(self, run: Run) -> None:
+        path = self.save(run)
+        self.print(run)
         if path:
             say(f"paste into an issue: {path}; see all of it: dbgrun report {path.parent}")
 
@@ -69,12 +74,12 @@ class Findings:
             return
         with suppress(OSError):
             for name in (store.RUN_FILE, MARKDOWN_FILE):
-                (self.folder / name).unlink(missing_ok=True)
+                bounded(partial((self.folder / name).unlink, missing_ok=True))
         self._remove_if_empty()
 
     def _remove_if_empty(self) -> None:
         if self.folder and not self._named:
             with suppress(OSError):
-                self.folder.rmdir()
+                bounded(self.folder.rmdir)
                 self.folder = None
-                store.DEFAULT_ROOT.rmdir()
+                bounded(store.DEFAULT_ROOT.rmdir)

@@ -150,7 +150,7 @@ def test_every_signal_that_can_be_caught_reaches_the_job_once(work, prefix, send
 def test_signals_that_the_group_gets_together_reach_the_job_once_each(work):
     together, marker = [int(signal.SIGUSR1), int(signal.SIGXCPU)], int(signal.SIGRTMAX)
     process = work.start(DBGRUN, "python", work.write(CATCH_ALL), *together, marker, start_new_session=True)
-    read_until(process.stdout, "ready")
+    work.adopt(int(read_until(process.stdout, "ready").split()[1]))
     for number in together:
         os.killpg(process.pid, number)
     seen = "".join(read_until(process.stdout, "got") for _ in together)

@@ -16,6 +16,7 @@ from typing import TypeVar
 import msgspec
 
 from debugtool import store
+from debugtool.bounded import bounded
 from debugtool.errors import DbgrunError
 
 _MOST_BYTES = 16 << 20
@@ -33,7 +34,7 @@ class Seat(msgspec.Struct):
 
 def names_in(folder: Path) -> list[str]:
     with suppress(OSError):
-        return [name for name in os.listdir(folder) if not name.startswith(".")]
+        return [name for name in bounded(lambda: os.listdir(folder)) if not name.startswith(".")]
     return []
 
 
@@ -45,10 +46,37 @@ def parts_in(folder: Path) -> dict[str, list[tuple[int, Path]]]:
     return {job: sorted(parts) for job, parts in jobs.items()}
 
 
+def _create(file: Path, data: bytes) -> bool:
+    try:
+        descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        return False
+    try:
+        with open(descriptor, "wb") as stream:
+            stream.write(data)
+    except OSError:
+        file.unlink()  # or the others would wait for a task that does not know that it has won
+        raise
+    return True
+
+
+def _content(file: Path) -> bytes:
+    with store.open_regular(file) as stream:
+        return stream.read(_MOST_BYTES)
+
+
 class Board:
     def __init__(self, folder: Path, job: str) -> None:
         self.folder, self.job = folder, job
         self.path = folder / f"tasks.{job}"
+
+    def make(self) -> None:
+        def make() -> None:
+            self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.folder.mkdir(mode=0o700, exist_ok=True)
+            self.path.mkdir(mode=0o700, exist_ok=True)
+
+        bounded(make)
 
     def part_file(self, task: int) -> Path:
         # The host keeps names apart when folders that were never shared are copied into one.
@@ -66,40 +94,33 @@ class Board:
 
     def claim(self, section: str, name: str | int, content: object = None) -> bool:
         """True for exactly one of the tasks that try."""
-        (self.path / section).mkdir(mode=0o700, exist_ok=True)
-        try:
-            descriptor = os.open(self.path / section / str(name), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        except FileExistsError:
-            return False
-        with open(descriptor, "wb") as file:
-            file.write(msgspec.json.encode(content))
-        return True
+        return bounded(lambda: _create(self._new_file(section, name), msgspec.json.encode(content)))
 
     def release(self, section: str, name: str) -> bool:
         """True for exactly one of the tasks that try."""
         try:
-            (self.path / section / name).unlink()
+            bounded((self.path / section / name).unlink)
         except FileNotFoundError:
             return False
         return True
 
     def write(self, section: str, name: str | int, content: object = None) -> None:
+        bounded(lambda: store.write_private(self._new_file(section, name), msgspec.json.encode(content)))
+
+    def _new_file(self, section: str, name: str | int) -> Path:
         (self.path / section).mkdir(mode=0o700, exist_ok=True)
-        store.write_private(self.path / section / str(name), msgspec.json.encode(content))
+        return self.path / section / str(name)
 
     def read(self, section: str, name: str | int, kind: type[T]) -> T | None:
-        with (
-            suppress(OSError, DbgrunError, ValueError, RecursionError, msgspec.DecodeError),
-            store.open_regular(self.path / section / str(name)) as file,
-        ):
-            return msgspec.json.decode(file.read(_MOST_BYTES), type=kind)
+        with suppress(OSError, DbgrunError, ValueError, RecursionError, msgspec.DecodeError):
+            return msgspec.json.decode(bounded(lambda: _content(self.path / section / str(name))), type=kind)
         return None
 
-    def clear(self, section: str) -> None:
-        shutil.rmtree(self.path / section, ignore_errors=True)
+    def clear(self, section: str, files: int) -> None:
+        bounded(lambda: shutil.rmtree(self.path / section, ignore_errors=True), files)
 
     def touch(self) -> None:
-        os.utime(self.path)
+        bounded(lambda: os.utime(self.path))
 
     def idle_for(self) -> float:
         """Seconds since a task last touched it, on the file system's clock."""

@@ -1,14 +1,15 @@
 """A dbgrun that is one task of many: its failures are everybody's, and the job ends with one report."""
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from debugtool import store
 from debugtool.analysis.consequences import echo_of
+from debugtool.cluster.board import names_in
 from debugtool.cluster.reporting import JobReport, Part
-from debugtool.cluster.rounds import Call, Rounds
-from debugtool.cluster.seating import Place
+from debugtool.cluster.rounds import JOIN_WAIT, Call, Rounds
+from debugtool.cluster.seating import Place, remove_empty_board
 from debugtool.errors import DbgrunError
 from debugtool.launch.additions import Addition
 from debugtool.launch.member import Member
@@ -29,9 +30,9 @@ _EPISODE = 30.0
 _SAME_CAUSE = 3.0
 # After a task has failed, the others get this long to follow, since their errors belong in the report.
 _SETTLE = 2.0
-# Tasks start within this many seconds of each other, if they share the folder at all.
-_JOIN_WAIT = 5.0
 _TOUCH_INTERVAL = 2.0
+# Trouble with the folder never changes how the job ends, or when.
+FOLDER_TROUBLE = (OSError, DbgrunError)
 
 
 class Crew(Addition):
@@ -42,6 +43,8 @@ class Crew(Addition):
         self._awaits_tasks = place.task.id_recurs
         self._mourned: set[int] = set()
         self._finding: Run | None = None
+        self._has_named_folder = options.out is not None
+        self._has_reported_alone = False
 
     def start(self, supervisor: "Supervisor") -> None:
         self._supervisor = supervisor
@@ -52,19 +55,21 @@ class Crew(Addition):
         return True
 
     def tick(self) -> None:
-        if time.monotonic() - self._started > _JOIN_WAIT:
+        if time.monotonic() - self._started > JOIN_WAIT:
             # Every task stores a part in the end, perhaps in the one second that a launcher leaves it.
             import debugtool.cluster.combine
             import debugtool.launch.assemble  # noqa: F401
         if self._awaits_tasks and time.monotonic() - self._touched > _TOUCH_INTERVAL:
             self._touched, self._awaits_tasks = time.monotonic(), not self.report.has_every_task
-            self._board.touch()
+            with suppress(OSError):
+                self._board.touch()
         for member in self._supervisor.roster.everyone:
             incident = member.incident
             was_killed = incident and incident.kind == "killed" and not incident.consequence
             if was_killed and member.placement.role == "rank" and member.pid not in self._mourned:
                 self._mourned.add(member.pid)
-                self.rounds.call("failure", unless_within=_EPISODE)
+                with suppress(OSError):
+                    self.rounds.call("failure", unless_within=_EPISODE)
 
     def amend(self, run: "Run") -> None:
         # A task says only whether its own ranks are blocked, and the others are asked. A visitor may not ask them.
@@ -94,7 +99,14 @@ class Crew(Addition):
             return
         # A process may yet catch its SystemExit, and a script may go on after one of its commands has failed.
         is_final = not incident.handled and member.pid == self._supervisor.job.pid
-        self._guarded(lambda: self._hold(is_cause=echo is None, is_final=is_final))
+        try:
+            self._hold(is_cause=echo is None, is_final=is_final)
+        except FOLDER_TROUBLE as error:
+            # Such a launcher may leave this task no time to report when it ends.
+            if self.place.task.ends_abruptly and is_final and echo is None and self._finding is None:
+                from debugtool.launch.assemble import assemble
+
+                self._report_alone(assemble(self._supervisor, "failure"), error)
 
     def _hold(self, is_cause: bool, is_final: bool) -> None:
         call, is_own = self.rounds.call("failure", unless_within=_SAME_CAUSE if is_cause else _EPISODE)
@@ -112,33 +124,53 @@ class Crew(Addition):
 
     def _publish_finding(self) -> None:
         if is_finding(run := self.report.merge()):
-            self._finding = run
             self.report.publish(run)
+            self._finding = run
 
     def conclude(self, outcome: Outcome) -> Outcome:
         """The command has ended. A launcher kills every task once one has failed, so that one leaves last."""
         was_ended = self.rounds.latest("end") is not None
         failed = outcome.status != 0 or (outcome.run is not None and is_finding(outcome.run))
         with suppress(KeyboardInterrupt):
-            self._guarded(lambda: self._leave(failed and not was_ended))
+            try:
+                self._leave(failed and not was_ended)
+            except FOLDER_TROUBLE as error:
+                self._leave_alone(outcome.run, error)
         return Outcome(TIMED_OUT if was_ended else outcome.status, self._finding or (outcome.run if failed else None))
 
     def _leave(self, failed: bool) -> None:
-        self._board.write("done", self.place.number)
+        self.rounds.keep_seat()
+        try:
+            self.part.restore()
+        finally:
+            self.rounds.leave()
         if failed:
             call, _ = self.rounds.call("failure", unless_within=_EPISODE)
             self.rounds.once(f"exit.{call}", lambda: self._report_exit(call), REPORT_WAIT)
         elif not self.rounds.running():
-            self._await_late_tasks()
+            self.rounds.await_late_tasks()
         self._close_if_last()
-        if self.rounds.has_seat:
-            self._board.write("left", self.place.number)
+        if not self.rounds.has_seat:  # `_leave_alone` tells a board that was cleared away from one that was lost
+            raise DbgrunError("it was deleted while the tasks were leaving")
+        self._board.write("left", self.place.number)
 
-    def _await_late_tasks(self) -> None:
-        self.rounds.wait(lambda: self.report.has_every_task, self._started + _JOIN_WAIT - time.monotonic())
+    def _leave_alone(self, run: "Run | None", error: Exception) -> None:
+        was_cleared = self.rounds.has_left and not self.rounds.has_seat
+        if self._finding or (was_cleared and store.RUN_FILE in names_in(self._board.folder)):
+            return
+        if self._has_named_folder or (run and is_finding(run)):
+            self._report_alone(run, error)
+        remove_empty_board(self._board)
+
+    def _report_alone(self, run: "Run | None", error: Exception) -> None:
+        if not self._has_reported_alone:
+            self._has_reported_alone = True
+            say(f"warning: the report of the whole job could not be made in {self._board.folder}: {error}")
+            if run and is_finding(run):
+                self.report.print_alone(run)
 
     def _report_exit(self, call: Call) -> None:
-        self._await_late_tasks()
+        self.rounds.await_late_tasks()
         self.rounds.gather(call, ANSWER_WAIT)
         # Tasks that were sent a signal too are on their way, and have little time before the next signal.
         if not self.rounds.wait(lambda: not self.rounds.running() - self.rounds.silent, _SETTLE) or self.rounds.silent:
@@ -151,11 +183,3 @@ class Crew(Addition):
 
     def _close(self) -> None:
         self._finding = self.report.close()
-
-    def _guarded(self, work: Callable[[], None]) -> None:
-        """Trouble with the folder never changes how the job ends."""
-        try:
-            work()
-        except (OSError, DbgrunError) as error:
-            if self.rounds.has_seat:
-                say(f"warning: the report of the whole job could not be made in {self._board.folder}: {error}")

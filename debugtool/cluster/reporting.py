@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from debugtool import store
+from debugtool.bounded import bounded
 from debugtool.cluster.seating import Place
 from debugtool.findings import Findings
 from debugtool.launch.options import Options
@@ -22,17 +23,26 @@ class Part(Findings):
         self._file = place.board.part_file(place.number)
         self._lock = threading.RLock()
         self._is_final = False
+        # Kept for a folder that is deleted, or cannot be written for a while.
+        self._content: bytes | None = None
+        self._is_written = False
 
     def save(self, run: Run) -> Path | None:
         from debugtool.cluster.combine import combine
 
-        with self._lock:
-            try:
-                if not self._is_final:
-                    store.write_private(self._file, store.encode_stored(combine([run])))
-            except OSError as error:
-                say(f"warning: cannot store this task's part in {self.folder}: {error.strerror}")
+        with self._lock, suppress(OSError):  # `restore` tries again, and its caller deals with the error
+            if not self._is_final:
+                self._content, self._is_written = store.encode_stored(combine([run])), False
+                self.restore()
         return None
+
+    def restore(self) -> None:
+        """Write the part, unless it is there already."""
+        with self._lock:
+            content = self._content
+            if content and not (self._is_written and bounded(self._file.exists)):
+                bounded(lambda: store.write_private(self._file, content))
+                self._is_written = True
 
     def publish(self, run: Run) -> None:
         with self._lock:
@@ -49,7 +59,8 @@ class Part(Findings):
     def withdraw(self) -> None:
         with self._lock, suppress(OSError):
             if not self._is_final:
-                self._file.unlink()
+                self._content = None
+                bounded(self._file.unlink)
 
 
 class JobReport:
@@ -72,7 +83,7 @@ class JobReport:
     def merge(self) -> Run:
         from debugtool.cluster.merge import load_board
 
-        return load_board(self._board)
+        return bounded(lambda: load_board(self._board), self._place.task.size)
 
     def save(self, run: Run) -> None:
         self._findings.save(run)
@@ -86,6 +97,12 @@ class JobReport:
         self._findings.add_to_step_summary(run)
         if not self.has_every_task:
             say(self.unshared)
+
+    def print_alone(self, run: Run) -> None:
+        """One task's own view. It is not stored, where it could replace the report of the whole job."""
+        from debugtool.cluster.combine import combine
+
+        self._findings.print(combine([run]))
 
     def withdraw_hang(self) -> bool:
         if withdrawn := self._board.release("told", "hang"):

@@ -10,10 +10,12 @@ import msgspec
 from debugtool.analysis.progress import State
 from debugtool.cluster.board import Seat
 from debugtool.cluster.clocks import Offset
-from debugtool.cluster.seating import Place
+from debugtool.cluster.seating import Place, retake_seat
 
-Kind = Literal["failure", "timeout", "poll", "look", "hung", "moving", "end"]
+Kind = Literal["failure", "timeout", "poll", "look", "hung", "moving", "end", "rejoin"]
 
+# Tasks start, or come back to a folder that was deleted, within this many seconds of each other if they share it.
+JOIN_WAIT = 5.0
 # All the tasks of a job together list the folder about this often in a second, until the slowest pace is reached.
 _LISTINGS = 500
 _FASTEST, _SLOWEST = 0.2, 4.0
@@ -47,6 +49,9 @@ class Rounds:
         self._asked: dict[Call, float] = {}
         # Tasks that let a whole wait go by. They are not waited for again until they answer something.
         self.silent: set[int] = set()
+        self._seating = threading.Lock()
+        self.has_left = False
+        self._seated_at, self._has_rejoined = time.monotonic(), False
 
     def calls(self) -> list[Call]:
         with self._lock:
@@ -67,8 +72,13 @@ class Rounds:
 
     def call(self, kind: Kind, *, unless_within: float = 0.0) -> tuple[Call, bool]:
         """The call, and whether it is this task's own. Tasks that call at the same moment share one."""
+        self.keep_seat()
+        return self._call(kind, unless_within)
+
+    def _call(self, kind: Kind, unless_within: float = 0.0) -> tuple[Call, bool]:
         number = max((call.number for call in self.calls()), default=0) + 1
-        if recent := self.latest(kind, unless_within):
+        # The answers to a call that has been deleted are gone too.
+        if (recent := self.latest(kind, unless_within)) and str(recent) in self._board.names("calls"):
             return recent, False
         call, now = Call(number, kind), time.time()
         is_own = self._board.claim("calls", str(call))
@@ -82,8 +92,26 @@ class Rounds:
 
     @property
     def has_seat(self) -> bool:
-        """False once the last task has cleared the board away."""
+        """False once the last task has cleared the board away, or somebody has deleted it."""
         return self._board.read("seats", self._place.number, Seat) == self._place.seat
+
+    def keep_seat(self) -> None:
+        """No task clears the board while another runs. If it is gone, make it again, and call the others back."""
+        with self._seating:
+            if self.has_left or self.has_seat:
+                return
+            retake_seat(self._place)
+            self._seated_at, self._has_rejoined = time.monotonic(), True
+        if self._board.claim("state", "rejoined"):
+            self._call("end" if self.latest("end") else "rejoin")
+
+    def leave(self) -> None:
+        self._board.write("done", self._place.number)
+        self.has_left = True
+
+    def await_late_tasks(self) -> None:
+        size = self._place.task.size
+        self.wait(lambda: len(self._board.tasks("seats")) >= size, self._seated_at + JOIN_WAIT - time.monotonic())
 
     def running(self) -> set[int]:
         return self._board.tasks("seats") - self._board.tasks("done")
@@ -98,6 +126,8 @@ class Rounds:
         """Waits for every running task. Only the task that made the call reads the answers."""
         section = f"answers.{call}"
         received: dict[int, float] = {}
+        if self._has_rejoined:
+            self.await_late_tasks()
 
         def awaited() -> set[int]:
             answered, now = self._board.tasks(section), time.time()
@@ -112,7 +142,7 @@ class Rounds:
         answers = {task: answer for task in received if (answer := self._board.read(section, task, Answer))}
         self.silent |= received.keys() - answers.keys()
         if call.kind in ("poll", "look"):  # a long job has many of these, and nobody else waits for their answers
-            self._board.clear(section)
+            self._board.clear(section, len(received))
         self._keep_offsets(call, [(answer, received[task]) for task, answer in answers.items()])
         return list(answers.values())
 

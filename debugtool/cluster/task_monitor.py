@@ -1,8 +1,9 @@
 """The watch over one task of many. Only all the tasks together can tell that the job hangs, or end it."""
 
 import time
+from contextlib import suppress
 
-from debugtool.cluster.crew import ANSWER_WAIT, REPORT_WAIT, Crew
+from debugtool.cluster.crew import ANSWER_WAIT, FOLDER_TROUBLE, REPORT_WAIT, Crew
 from debugtool.cluster.rounds import Answer, Call
 from debugtool.findings import Findings
 from debugtool.launch.monitor import MOVING_AGAIN, Monitor
@@ -12,6 +13,7 @@ from debugtool.model import Run
 
 # A close look captures each process, and may watch a spinning one for half a minute.
 _LOOK_WAIT = 120.0
+_LEFT_ALONE = "the job is left alone"
 
 
 class TaskMonitor(Monitor):
@@ -31,7 +33,12 @@ class TaskMonitor(Monitor):
         for call in self._rounds.calls():
             if call not in self._answered and not self._stopping.is_set():
                 self._answered.add(call)
-                self._on_call(call, Answer(self._crew.place.seat.host, time.time()))
+                answer = Answer(self._crew.place.seat.host, time.time())
+                with suppress(OSError):
+                    self._rounds.keep_seat()
+                    self._crew.part.restore()
+                with suppress(OSError):  # the caller names a task that gives no answer
+                    self._on_call(call, answer)
 
     def _on_call(self, call: Call, answer: Answer) -> None:
         from debugtool.launch.watchdog import look_closely
@@ -83,6 +90,16 @@ class TaskMonitor(Monitor):
         return is_ending or self._stopping.is_set() or self._time_left <= 0
 
     def _check_for_hang(self) -> None:
+        try:
+            self._ask_about_hang()
+        except FOLDER_TROUBLE as error:
+            self._next_poll = time.monotonic() + self._options.hang_after
+            if not self._suspected:
+                self._suspected = True
+                still = time.monotonic() - self._supervisor.still_since()
+                say(f"no progress seen for {still:.0f} s, but the other tasks cannot be asked ({error}); {_LEFT_ALONE}")
+
+    def _ask_about_hang(self) -> None:
         """Asking costs nothing, so no rank is stopped for a look while any other task is moving."""
         hang_after = self._options.hang_after
         if time.monotonic() < self._next_poll or self._is_called_away():
@@ -124,22 +141,25 @@ class TaskMonitor(Monitor):
 
     def _suspect(self, run: Run, reason: str) -> None:
         if self._crew.place.board.claim("told", "suspicion"):
-            say(f"no progress seen for {run.stalled or 0:.0f} s, but {reason}; the job is left alone")
+            say(f"no progress seen for {run.stalled or 0:.0f} s, but {reason}; {_LEFT_ALONE}")
 
     def _on_moving_again(self) -> None:
-        if self._report.withdraw_hang():
-            self._rounds.call("moving")
-            say(MOVING_AGAIN)
+        with suppress(OSError):
+            if self._report.withdraw_hang():
+                self._rounds.call("moving")
+                say(MOVING_AGAIN)
 
     def _on_time_limit(self) -> None:
-        call, _ = self._rounds.call("timeout", unless_within=float("inf"))
-
         def report() -> None:
-            self._rounds.gather(call, 2 * ANSWER_WAIT, self._stopping.is_set)
-            self._report.publish(self._report.merge())
-            self._rounds.call("end")
+            try:
+                self._rounds.gather(call, 2 * ANSWER_WAIT, self._stopping.is_set)
+                self._report.publish(self._report.merge())
+            finally:
+                self._rounds.call("end")
 
         try:
-            self._rounds.once("timeout", report, REPORT_WAIT)
+            with suppress(*FOLDER_TROUBLE):  # the report is made again as the tasks leave
+                call, _ = self._rounds.call("timeout", unless_within=float("inf"))
+                self._rounds.once("timeout", report, REPORT_WAIT)
         finally:
             self._on_decision(Call(0, "end"))

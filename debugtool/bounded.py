@@ -1,0 +1,35 @@
+"""File operations that give up. A call on a network file system whose server is gone never returns by itself."""
+
+import errno
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
+
+_PATIENCE = 15.0
+_PATIENCE_PER_ITEM = 0.01
+_stuck: set[Future[Any]] = set()
+
+T = TypeVar("T")
+
+
+def bounded(work: Callable[[], T], items: int = 1) -> T:
+    """Raises OSError if `work` takes too long, and from then on at once, until that work has ended after all.
+
+    Work on many files or processes gets more time for each of those `items`.
+    """
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    if not _stuck:
+        threading.Thread(target=run, daemon=True).start()
+        if wait([outcome], _PATIENCE + items * _PATIENCE_PER_ITEM).done:
+            return outcome.result()
+        _stuck.add(outcome)
+        outcome.add_done_callback(_stuck.discard)
+    raise OSError(errno.ETIMEDOUT, "the file system does not answer")
