@@ -20,6 +20,11 @@ def judge(run: Run) -> Run:
 def judge_stored(run: Run) -> Run:
     """An old run gains from today's analysis, and keeps what it said when it was stored."""
     stored = run.verdict
-    if judge(run).verdict.summary != stored.summary:
+    try:
+        judge(run)
+    except Exception as error:  # its stacks are worth a report all the same
+        run.verdict = stored
+        run.notes.append(f"the verdict is as it was stored, since this run could not be analysed: {error!r}")
+    if run.verdict.summary != stored.summary:
         run.stored_verdict = run.stored_verdict or stored
     return run

@@ -42,11 +42,13 @@ def board_with(folder, *runs, job="slurm-1-0"):
     return board
 
 
-def test_single_run_comes_back_unchanged(tmp_path):
+def test_single_run_is_judged_anew_and_keeps_the_verdict_that_it_was_stored_with(tmp_path):
     run = recorded("divergent_collective")
-    run.verdict.summary = "as it was stored"
+    run.verdict.summary, run.verdict.ranks = "as it was stored", [0]
     store.save(run, tmp_path)
-    assert load_runs([tmp_path]) == load_runs([tmp_path, tmp_path]) == run
+    read = load_runs([tmp_path])
+    assert (read.verdict.ranks, read.stored_verdict) == ([2], run.verdict)
+    assert read == load_runs([tmp_path, tmp_path])
 
 
 @pytest.mark.parametrize("name", ["divergent_collective", "mpi_raise_then_finalize", "mpi_worker_map_at"])

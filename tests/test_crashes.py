@@ -119,6 +119,24 @@ def test_out_of_memory_is_claimed_on_the_control_groups_evidence(work, small_mem
     assert "out of memory" in result.summary
 
 
+def test_kill_is_not_put_down_to_an_earlier_one_for_memory_in_the_same_control_group(work, small_memory_group):
+    job = work.write("""
+        import os, subprocess, sys, time
+        assert subprocess.call([sys.executable, "-c", 'b"x" * int("400_000_000")']) == -9
+        def times_read():
+            return int(open(f"/proc/{os.getppid()}/io").read().split()[5])
+        # Until dbgrun has looked at this process several more times.
+        for _ in range(5):
+            time.sleep(0.3)
+            before = times_read()
+            while times_read() == before: time.sleep(0.01)
+        subprocess.call(["sh", "-c", f"kill -9 {os.getpid()}"])
+    """)
+    result = work.dbgrun("sh", "-c", f"echo $$ > {small_memory_group}/cgroup.procs; exec python {job}")
+    assert (result.verdict["kind"], result.verdict["confidence"]) == ("killed", "likely")
+    assert result.summary.startswith("the main process failed") and "out of memory" not in result.summary
+
+
 def test_crash_in_a_python_that_skips_the_hook_is_located(work):
     job = work.write("""
         import ctypes, time

@@ -1,8 +1,9 @@
 import random
 
-from made_runs import LIBC, PYTHON, native, py, raised, rank, thread, waiting_rank
+from made_runs import LIBC, PYTHON, native, py, raised, rank, run_of, thread, waiting_rank
 
 from debugtool.analysis.group import group_processes, parting_frames
+from debugtool.diagnosis import judge
 from debugtool.model import Wait
 
 MPI = "/usr/lib/libmpi.so.40"
@@ -49,6 +50,7 @@ def test_ranks_are_told_apart_by_the_thread_that_communicates_for_them():
     ranks = [rank(number, py("backward"), wait=Wait("join", "backward")) for number in range(3)]
     for process, call in zip(ranks, ["all_gather", "reduce_scatter", "all_gather"], strict=True):
         process.threads.append(thread(py(call), tid=7, wait=Wait("collective", call)))
+    judge(run_of(*ranks))
     assert ranks_by_group(*ranks) == [[0, 2], [1]]
 
 

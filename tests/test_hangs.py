@@ -63,7 +63,9 @@ def test_child_that_cannot_exit_before_its_queue_is_read(work):
         child.start()
         child.join()
     """)
-    assert "waiting for somebody to read what it put in a queue" in hang(work, "python", job).summary
+    result = hang(work, "python", job)
+    assert result.verdict["pattern"] == "process_deadlock" and "before you join" in result.verdict["next_step"]
+    assert "that pipe is full, and the main process would have to read it" in result.summary
 
 
 def test_pool_that_waits_for_a_dead_worker_names_its_crash(work):

@@ -1,12 +1,13 @@
 """A job behaves under dbgrun as it does without."""
 
+import contextlib
 import os
 import signal
 
 import pexpect
 import psutil
 import pytest
-from harness import DBGRUN, PATIENCE, read_until, wait_until
+from harness import DBGRUN, PATIENCE, has_stack, read_until, wait_until
 
 
 def same_as_plain(work, *command, **options):
@@ -64,6 +65,19 @@ def test_existing_sitecustomize_still_runs(work):
     assert "customized" in result.stdout
 
 
+def test_coverage_report_has_only_the_jobs_files(work):
+    job = work.write("""
+        import multiprocessing, sys, threading
+        for kind in (threading.Thread, multiprocessing.Process):
+            worker = kind(target=lambda: 1 / 0)
+            worker.start()
+            worker.join()
+        sys.exit(0)
+    """)
+    result = same_as_plain(work, "sh", "-c", f"python -m coverage run {job} 2>&- && python -m coverage report")
+    assert result.status == 0 and job in result.stdout
+
+
 def test_terminal_and_pdb_work(work):
     session = terminal(
         work, DBGRUN, "python", "-c", "import os; print('tty', os.isatty(0), os.isatty(1)); breakpoint(); x = 1"
@@ -98,6 +112,91 @@ def test_signal_reaches_the_job_exactly_once(work, send, number):
     process.send_signal(signal.SIGUSR2)
     assert process.wait(PATIENCE) == 0
     assert (process.stdout.read(), process.stderr.read()) == (b"", b"")
+
+
+CATCH_ALL = """
+    import os, signal, sys
+    read_end, write_end = os.pipe2(0)
+    os.set_blocking(write_end, False)
+    signal.set_wakeup_fd(write_end)
+    for number in map(int, sys.argv[1:]):
+        signal.signal(number, lambda *_: None)
+    print("ready", os.getpid())
+    while True:
+        print("got", os.read(read_end, 1)[0])
+"""
+# dbgrun captures the job for SIGINT and SIGTERM, and stops with it for three more. gdb cannot deliver 16, SIGSTKFLT.
+PASSED_ON = sorted(
+    signal.valid_signals()
+    - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD, signal.SIGINT, signal.SIGTERM}
+    - {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, 16}
+)
+
+
+@pytest.mark.parametrize("prefix", [[], [DBGRUN], [DBGRUN, "--no-trace"]], ids=["plain", "traced", "untraced"])
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_every_signal_that_can_be_caught_reaches_the_job_once(work, prefix, send):
+    process = work.start(*prefix, "python", work.write(CATCH_ALL), *map(int, PASSED_ON), start_new_session=True)
+    work.adopt(int(read_until(process.stdout, "ready").split()[1]))
+    for number in PASSED_ON:
+        send(process.pid, number)
+        assert read_until(process.stdout, f"got {number:d}") == f"got {number:d}\n"
+        # Only dbgrun gets this one, so a second delivery of the one before would come ahead of it, or of the next.
+        if send is os.killpg:
+            os.kill(process.pid, marker := signal.SIGRTMAX - (number == signal.SIGRTMAX))
+            assert read_until(process.stdout, "got") == f"got {marker:d}\n"
+
+
+def test_signals_that_the_group_gets_together_reach_the_job_once_each(work):
+    together, marker = [int(signal.SIGUSR1), int(signal.SIGXCPU)], int(signal.SIGRTMAX)
+    process = work.start(DBGRUN, "python", work.write(CATCH_ALL), *together, marker, start_new_session=True)
+    work.adopt(int(read_until(process.stdout, "ready").split()[1]))
+    for number in together:
+        os.killpg(process.pid, number)
+    seen = "".join(read_until(process.stdout, "got") for _ in together)
+    process.send_signal(marker)
+    seen += read_until(process.stdout, f"got {marker}")
+    assert sorted(map(int, seen.split()[1::2])) == [*together, marker]
+
+
+@pytest.mark.parametrize("number", [signal.SIGXCPU, signal.SIGRTMIN + 1, signal.SIGBUS])
+def test_signal_that_the_job_does_not_catch_ends_it_and_dbgrun_alike(work, number):
+    process = work.start("sh", "-c", "ulimit -c 0; exec dbgrun python -c 'import os; print(os.getpid()); input()'")
+    work.adopt(job := int(read_until(process.stdout, "")))
+    process.send_signal(number)
+    assert process.wait(PATIENCE) == -number
+    assert not psutil.pid_exists(job)
+
+
+def test_warning_that_a_scheduler_sends_to_every_process_leaves_the_job_traced(work, native):
+    source = """
+        import native, signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGXCPU])
+        print("ready")
+        signal.sigwait([signal.SIGXCPU])
+        native.look_up(5)
+    """
+    process = work.start(DBGRUN, "--out", "out", "python", work.write(source))
+    read_until(process.stdout, "ready")
+    children = psutil.Process(process.pid).children()
+    for each in [*sorted(children, key=lambda child: child.name() != "gdb"), process]:
+        each.send_signal(signal.SIGXCPU)
+    result = work.finish(process)
+    assert result.status == 1 and has_stack(result.report, "sample::look_up")
+
+
+def test_dbgruns_own_broken_pipe_is_not_passed_on(work):
+    source = """
+        import os, signal, threading
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        print("ready")
+        threading.Event().wait()
+    """
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    result = work.dbgrun("--timeout", 1, "python", work.write(source), stderr=write_end)
+    os.close(write_end)
+    assert result.status == 124
 
 
 def test_ctrl_z_stops_the_job_and_fg_resumes_it_under_trace(work, native):
@@ -143,3 +242,73 @@ def test_sanitized_program_is_left_untraced(work):
     result = work.dbgrun("env", f"LD_PRELOAD={runtime}", "ASAN_OPTIONS=detect_leaks=0", "python", "-c", source)
     assert "TracerPid:\t0\n" in result.stdout
     assert "sanitizer" in result.report["processes"][0]["notes"][0]
+
+
+@pytest.mark.parametrize("closing", ["2>&-", ">&-", "<&-", "<&- >&- 2>&-", "2>/dev/full"])
+def test_closed_stream_stays_closed_and_gets_nothing_of_dbgruns(work, native, closing):
+    job = work.write("""
+        import native, os
+        is_open = [os.path.exists(f"/proc/self/fd/{number}") for number in range(8)]
+        with open("seen", "w") as seen:
+            seen.write(str(is_open))
+        print("the job's own")
+        native.read_at(8)
+    """)
+    outcomes = []
+    for prefix in ("", "dbgrun --out out"):
+        # The script exits by itself: a dbgrun that dies of the job's signal never flushes its streams.
+        script = f"ulimit -c 0; exec {prefix} sh -c 'python {job} || exit 3' {closing}"
+        result = work.run("sh", "-c", script, env={"PYTHONUNBUFFERED": ""})
+        outcomes.append((result.status, result.stdout, (work.folder / "seen").read_text()))
+    assert outcomes[0] == outcomes[1]
+    assert has_stack(result.report, "sample::read_at")
+
+
+def test_hooks_connection_never_takes_the_place_of_a_closed_stream(work):
+    source = "import sys; print(sys.modules['_dbgrun_hook.link'].connect().fileno())"
+    assert work.run("sh", "-c", f'exec dbgrun python -c "{source}" <&- 2>&-').stdout == "3\n"
+
+
+NO_STORAGE = {"deleted folder": "mkdir gone; cd gone; rmdir ../gone", "no file size": "ulimit -f 0"}
+
+
+@pytest.mark.parametrize("setting", NO_STORAGE.values(), ids=NO_STORAGE)
+@pytest.mark.parametrize("source", ["print(42)", "print(42); raise KeyError(7)"], ids=["healthy", "failing"])
+def test_job_runs_where_nothing_can_be_stored(work, setting, source):
+    plain, traced = (work.run("sh", "-c", f"{setting}; exec {word} python -c '{source}'") for word in ("", "dbgrun"))
+    assert (traced.status, traced.stdout) == (plain.status, "42\n")
+    jobs, _, dbgruns = traced.stderr.partition("dbgrun: ")
+    assert jobs == plain.stderr and "Traceback" not in dbgruns
+    if plain.status:
+        assert "cannot store the report" in dbgruns and "KeyError" in dbgruns
+    else:
+        assert dbgruns == ""
+    assert os.listdir(work.folder) == []
+
+
+def test_folder_named_inside_a_deleted_one_is_refused_with_the_fix(work):
+    result = work.run("sh", "-c", f"{NO_STORAGE['deleted folder']}; exec dbgrun --out out true")
+    assert result.status == 125 and "absolute path" in result.stderr
+
+
+@pytest.mark.parametrize("victims", ["dbgrun", "dbgrun and gdb"])
+@pytest.mark.parametrize("failure", ["native.read_at(8)", "os.kill(os.getpid(), 6)", "1 / 0"])
+def test_rank_ends_as_it_would_have_if_dbgrun_is_killed_during_the_shell(work, native, failure, victims):
+    work.write(f"import native, os; {failure}")
+    job = "ulimit -c 0; python job.py; echo status $?."
+    plain = work.run("sh", "-c", job).stdout.strip()
+    # The outer shell keeps the terminal open, so no hang-up comes to the rank's help.
+    session = terminal(work, "sh", "-c", f"dbgrun --shell-on-failure sh -c '{job}'; sleep {PATIENCE}0")
+    work.adopt(session.pid)
+    session.setwinsize(1000, 200)  # or gdb would wait in its pager
+    session.expect_exact("(gdb)")
+    (dbgrun,) = psutil.Process(session.pid).children()
+    family = dbgrun.children(recursive=True)
+    for process in family:
+        work.adopt(process.pid)
+    gdbs = [process for process in family if process.name() == "gdb" and "gdb" in victims]
+    for process in [dbgrun, *gdbs]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    session.expect(r"status \d+\.")
+    assert session.after == plain

@@ -10,7 +10,8 @@ from debugtool.analysis.loops import loop_at
     [
         ("while not ready():\n time.sleep(1)", "sleeping"),
         ("while True:\n state = fetch()\n if state == 'go': break\n sleep(1)", "sleeping"),
-        ("while not ready():\n tries += 1\n if tries > 9999: raise TimeoutError\n sleep(1)", "sleeping"),
+        ("while not ready():\n tries += 1\n if tries > 9999: raise TimeoutError\n sleep(1)", "bounded"),
+        ("while not ready():\n assert time.time() < end\n sleep(1)", "bounded"),
         ("while True:\n try: item = q.get(timeout=1); break\n except Empty: pass", "sleeping"),
         ("while not work.is_completed():\n pass", "polling"),
         ("while not request.Test():\n pass", "polling"),

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from made_runs import LIBC, PYTHON, native, py, raised, rank, run_of, thread, thrown_on_worker, waiting_rank
 
-from debugtool.model import (
+from debugtool.diagnosis import judge
+from debugtool.model import Run, (
     CaughtThrows,
     Collective,
     Failure,
@@ -134,12 +135,12 @@ def test_thread_that_the_culprit_joins_stands_beside_it_and_idle_threads_are_cou
     process = rank(0)
     idle = Wait("idle", "pool")
     process.threads = [
-        thread(native("join"), py("close"), gil="holds", blocked_by=7),
+        thread(native("join"), py("close"), gil="holds", blocked_by=7, wait=Wait("join", "a thread join")),
         *(thread(native("pool_loop"), tid=20 + n, name="omp", wait=idle) for n in range(5)),
         thread(native("read", LIBC), native("tail"), tid=8, name="logger"),
-        thread(native("announce"), tid=7, name="pump", gil="waits"),
+        thread(native("announce"), tid=7, name="pump", gil="waits", wait=Wait("gil", "the GIL")),
     ]
-    text = render(run_of(process, kind="hang", culprits=[process]), "text")
+    text = render(judge(Run(trigger="hang", started=0, processes=[process])), "text").partition("\n\n")[2]
     assert in_order(text, "holds the GIL", "waits for the GIL", "announce", "Other threads", "tail", "5 idle threads")
     assert "pool_loop" not in text
 

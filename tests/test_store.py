@@ -24,7 +24,7 @@ SCHEMAS = Path(__file__).parent.parent / "docs" / "schema"
 
 @pytest.fixture
 def run():
-    return store.load(FORMAT_1)
+    return debugtool.load_run(FORMAT_1)
 
 
 @pytest.fixture
@@ -52,8 +52,8 @@ def leaves(node, path=()):
         yield path, node
 
 
-def test_format_1_run_opens_whole(run):
-    document = stored()
+def test_format_1_run_opens_whole():
+    document, run = stored(), store.load(FORMAT_1)
     expected = set()
     for path, value in leaves(document["run"]):
         expected |= set(leaves(document["stacks"][value], path)) if path[-1] == "frames" else {(path, value)}
@@ -226,7 +226,7 @@ def test_write_that_fails_half_way_leaves_the_earlier_run(run, work):
 def test_report_without_a_path_shows_the_run_that_was_written_last(run, work):
     assert "there is no stored run under" in work.run(DBGRUN, "report").stderr
     for name, written in (("2030-01-01T00-00-00", 100), ("2020-01-01T00-00-00", 200)):
-        run.verdict.summary = f"written at {written}"
+        run.notes = [f"written at {written}"]
         debugtool.save_run(run, work.folder / "dbgrun-out" / name)
         os.utime(work.folder / "dbgrun-out" / name / "run.json", (written, written))
     result = work.run(DBGRUN, "report")

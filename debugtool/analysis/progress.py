@@ -92,7 +92,9 @@ class _Judge:
     def _by_itself(self, thread: Thread, is_end: bool) -> Reason | None:
         wait = thread.wait
         if thread.motion == "moving":
-            if not (thread.only_writes and wait and wait.kind in ("sleep", "poll")):
+            # Writing and sleeping may be all that a program is for, unless others wait for it meanwhile.
+            sleeps = wait is not None and (wait.kind == "poll" or (wait.kind == "sleep" and self._ranks_wait))
+            if not (thread.only_writes and (sleeps or (thread.needs and thread.needs.retrying))):
                 return "moving"
             if is_end:
                 return "logging"

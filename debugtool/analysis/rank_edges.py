@@ -61,9 +61,18 @@ class RankEdges:
             # Where the call is native, its argument was only worked out from the source.
             return [(self._rank(thread.needs.rank, waiter), "read" if call and call.file else "inferred")]
         hubs = self._collectives(waiter)
-        if self._logs_have_a_say and not any(self._absentees(hub) for hub, _ in hubs):
+        if self._logs_have_a_say and not any(self._shows_somebody_late(hub, waiter) for hub, _ in hubs):
             return self._by_logs(waiter, list(hubs))
         return list(hubs)
+
+    def _shows_somebody_late(self, hub: Hub, waiter: Actor) -> bool:
+        """Where there are only logs, silence is no sign of that."""
+        absent = self._absentees(hub)
+        return bool(absent) and (waiter.thread is not None or self._has_stacks)
+
+    @cached_property
+    def _has_stacks(self) -> bool:
+        return any(process.threads or process.failure for process in self._actors.ranks)
 
     @cached_property
     def _logs_have_a_say(self) -> bool:

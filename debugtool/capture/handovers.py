@@ -15,8 +15,8 @@ _HANDOVERS = frozenset(method for call in (*KNOWN.calls, *KNOWN.primitives) for 
 # With an argument, these are a dictionary's and a gauge's.
 _WITHOUT_ARGUMENTS = ("get", "set")
 _REPORTS = frozenset({
-    *("print", "debug", "info", "warning", "error", "exception", "log", "write", "flush", "touch", "write_text", "close"),
-    *("add_scalar", "format", "join", "is_set", "wait", "sleep", "sendto", "encode", "isoformat", "memory_info"),
+    *("print", "debug", "info", "warning", "error", "exception", "log", "write", "flush", "touch", "write_text"),
+    *("close", "add_scalar", "format", "join", "is_set", "wait", "sleep", "sendto", "encode", "isoformat", "memory_info"),
 })  # fmt: skip
 _OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,

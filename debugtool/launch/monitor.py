@@ -186,6 +186,5 @@ class Monitor:
 
         if not self._suspected:
             self._suspected = True
-            say(
-                f"{suspicion(run, progress)}; the job is left alone, and `dbgrun attach {self._supervisor.job.pid}` shows more"
-            )
+            look = f"`dbgrun attach {self._supervisor.job.pid}` shows more"
+            say(f"{suspicion(run, progress)}; the job is left alone, and {look}")

@@ -146,7 +146,7 @@ class Supervisor:
                 if member.pid == target or (
                     target <= 0 and os.getpgid(member.pid) == (-target or os.getpgid(sender.pid))
                 ):
-                    # A parent that gives up on a child kills it before it raises. Pools end many at once, for no reason.
+                    # A parent that gives up on a child kills it before it raises. Pools kill many at their end.
                     if number == signal.SIGKILL and member is not sender and self._last_look_budget.left > 0:
                         started = time.monotonic()
                         member.capture(with_locals=self.with_locals)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from debugtool.analysis.actors import Actor
-from debugtool.analysis.glue import in_transport, python_site, telling_frame, user_frame
+from debugtool.analysis.glue import in_transport, is_telling, python_site, telling_frame, user_frame
 from debugtool.analysis.names import location, short_function
 from debugtool.analysis.waits import COMMUNICATION, is_waiting_module
 from debugtool.frameworks.python import POLLING, STOP_SIGNAL
@@ -81,7 +81,7 @@ def wait_site(actor: Actor) -> str:
     frames = actor.thread.frames if actor.thread else ()
     own = user_frame(frames)
     python = (frame for frame in frames if frame.kind == "python" and not is_waiting_module(frame.file or ""))
-    inner = next(python, None)
+    inner = next(filter(is_telling, python), None)
     is_bare = actor.wait is not None and (actor.wait.kind in ("lock", "sleep") or actor.wait.call == POLLING)
     return (
         f" in {named(inner)}, called from {named(own)}"

@@ -12,6 +12,7 @@ from debugtool.analysis.glue import own_frames, user_frame
 from debugtool.analysis.loops import loop_at
 from debugtool.analysis.waits import call_behind, is_waiting_module
 from debugtool.capture import handovers
+from debugtool.capture.activity import position
 from debugtool.capture.descriptors import End
 from debugtool.capture.pyspy import PythonThread
 from debugtool.capture.snapshot import Snapshot
@@ -23,6 +24,7 @@ from debugtool.model import Frame, Needs, Process, Provides, Thread
 from debugtool.symbols.source import source_lines
 
 _MOST_HOLDERS = 64
+_LONGEST_POLL = 3600.0
 
 
 class Holders:
@@ -57,6 +59,9 @@ def add_needs(process: Process, snapshot: Snapshot, holders: Holders) -> None:
             owner = awaited.pthread if awaited else raw.syscall.owner if raw.syscall else None
             thread.blocked_by = tids.get(owner or 0, thread.blocked_by)
             needs = _from_the_call(needs, thread, python, process, snapshot)
+            here = position(python, snapshot.directory, process.started)
+            thread.loop = thread.loop or here.loop
+            needs = replace(needs, retrying=here.marks_time and here.loop not in ("sleeping", "polling"))
         thread.needs = None if needs == Needs() else needs
     wanted = {thread.needs.subject for thread in process.threads if thread.needs and thread.needs.subject}
     for thread in process.threads:
@@ -87,12 +92,17 @@ def _from_the_call(needs: Needs, thread: Thread, python: PythonThread, process: 
     if call and call.name == LOCK and thread.blocked_by is None and thread.syscall == "futex":
         return replace(needs, subject=handovers.lock_taken_at(_source(frames[0], process), frames[0].line or 0))
     caller = next((frame for frame in frames if not is_waiting_module(frame.file or "")), None)
-    if caller and thread.sleep_left is not None and user_frame(frames) and not (call and call.retries):
+    if (
+        caller
+        and (thread.sleep_left or _LONGEST_POLL) < _LONGEST_POLL
+        and user_frame(frames)
+        and not (call and call.retries)
+    ):
         loop = loop_at(_source(caller, process), caller.line or 0)
         # A library's loop often leaves its deadline to a helper, where it cannot be seen.
         if loop and loop.kind == "sleeping" and not (caller.user or loop.mentions_deadline):
             thread.loop = "sleeping"
-        return replace(needs, subject=loop.file if loop and thread.loop else None)
+        return replace(needs, subject=loop.file if loop and loop.kind in ("sleeping", "bounded") else None)
     return needs
 
 

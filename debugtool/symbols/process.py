@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from debugtool.analysis.ranks import Placement
 from debugtool.analysis.waits import recognise_waits
-from debugtool.capture.activity import position
 from debugtool.capture.programs import ProgramSnapshot
 from debugtool.capture.subject import Subject
 from debugtool.model import Needs, Process, Thread
@@ -50,8 +49,6 @@ class Describer:
         pythons = {raw.tid: snapshot.python_thread(raw) for raw in snapshot.threads}
         for thread in threads:
             python = pythons.get(thread.tid or 0)
-            if python:
-                thread.loop = position(python, snapshot.directory, subject.started).loop
             motion = (
                 None if since is None else subject.activity.motion(thread.tid or 0, python and python.pthread, since)
             )
