@@ -9,7 +9,7 @@ import pytest
 from made_runs import LIBC, PYTHON, native, py, raised, rank, run_of, thread, thrown_on_worker, waiting_rank
 
 from debugtool.diagnosis import judge
-from debugtool.model import Run, (
+from debugtool.model import (
     CaughtThrows,
     Collective,
     Failure,
@@ -19,6 +19,7 @@ from debugtool.model import Run, (
     LogExcerpt,
     Memory,
     PythonException,
+    Run,
     Wait,
 )
 from debugtool.render.formats import render

@@ -88,10 +88,10 @@ def test_report_saved_on_windows_reads_the_same(run, encoding):
     assert store.decode(text.encode(encoding)) == run
 
 
-def test_fields_of_a_later_release_are_ignored(run):
+def test_fields_of_a_later_release_are_ignored():
     document = stored()
     document["run"]["processes"][0]["gpu"] = {"index": 3}
-    assert store.decode(json.dumps(document).encode()) == run
+    assert store.decode(json.dumps(document).encode()) == store.load(FORMAT_1)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])

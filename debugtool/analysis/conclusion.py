@@ -174,7 +174,7 @@ def _has_time(actor: Actor) -> bool:
 def _culprits(finding: Finding) -> list[Process]:
     """The causes, and the processes of the same rank or family through which the job waits for them."""
     actors = [*(finding.vote.odd if finding.vote else ()), *finding.causes, *finding.ties]
-    if finding.shape == "circle" and finding.compared and not finding.victims:
+    if finding.is_among_all_ranks:
         return []
     if finding.shape != "failure" or not _has_failed_as_a_whole(finding):
         ranks = set(ranks_of(actor.process for actor in finding.causes))

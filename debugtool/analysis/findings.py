@@ -61,6 +61,11 @@ class Finding:
     ties: list[Actor] = field(default_factory=list)
 
     @property
+    def is_among_all_ranks(self) -> bool:
+        """A circle through collectives that takes in every rank that waits, so that none stands out."""
+        return self.shape == "circle" and bool(self.compared) and not self.victims
+
+    @property
     def has_recovered(self) -> bool:
         actors = self.causes if self.shape == "failure" else (*self.causes, *(link.waiter for link in self.victims))
         return any(actor.process.failure and actor.process.failure.recovered for actor in actors)

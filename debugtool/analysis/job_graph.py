@@ -2,6 +2,7 @@
 
 from debugtool.analysis.actors import Absence, Actor, Actors, Hub, Node
 from debugtool.analysis.error_edges import ErrorEdges
+from debugtool.analysis.errors import logged
 from debugtool.analysis.graph import Graph
 from debugtool.analysis.local_edges import LocalEdges
 from debugtool.analysis.rank_edges import Edge, RankEdges
@@ -25,7 +26,8 @@ class JobGraph(Graph[Node]):
         if node.state == "failed":
             return self.errors.of_failure(node)
         if node.state == "unseen":
-            return self._ranks.of_logs(node)
+            stopped = self.errors.broken_devices[:1] if logged(node.process, "victim") else ()
+            return [(device, "inferred") for device in stopped] or self._ranks.of_logs(node)
         if node.thread is None:
             return []
         if communicates(node.thread):

@@ -33,7 +33,7 @@ def assess(graph: JobGraph, stalled: float | None) -> Progress:
     needed = set(awaited)
     around = [node for node in graph.reach([*awaited, *beside], possible=True) if node not in needed]
     ranks_wait = any(communicates(root.thread) for root in roots)
-    judge = _Judge(graph, max(_REACH, 10 * (stalled or 0)), ranks_wait)
+    judge = _Judge(graph, max(_REACH, 10 * (stalled or 0)), ranks_wait, roots)
 
     signs = [(node, reason) for node in awaited if (reason := judge.of_awaited(node))]
     moving = tuple(node for node, reason in signs if reason == "moving" and isinstance(node, Actor))
@@ -55,8 +55,9 @@ def assess(graph: JobGraph, stalled: float | None) -> Progress:
 class _Judge:
     """Gives the reason why a node may yet move, or None."""
 
-    def __init__(self, graph: JobGraph, reach: float, ranks_wait: bool) -> None:
+    def __init__(self, graph: JobGraph, reach: float, ranks_wait: bool, roots: list[Actor]) -> None:
         self._graph, self._reach, self._ranks_wait = graph, reach, ranks_wait
+        self._root_threads = {id(root.thread) for root in roots}
 
     def of_awaited(self, node: Node) -> Reason | None:
         if isinstance(node, Absence):
@@ -93,7 +94,8 @@ class _Judge:
         wait = thread.wait
         if thread.motion == "moving":
             # Writing and sleeping may be all that a program is for, unless others wait for it meanwhile.
-            sleeps = wait is not None and (wait.kind == "poll" or (wait.kind == "sleep" and self._ranks_wait))
+            is_awaited = self._ranks_wait or id(thread) not in self._root_threads
+            sleeps = wait is not None and (wait.kind == "poll" or (wait.kind == "sleep" and is_awaited))
             if not (thread.only_writes and (sleeps or (thread.needs and thread.needs.retrying))):
                 return "moving"
             if is_end:

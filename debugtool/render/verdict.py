@@ -1,9 +1,10 @@
 """A diagnosis in words."""
 
 from debugtool.analysis.actors import Actor
+from debugtool.analysis.collectives import step_of
 from debugtool.analysis.conclusion import STILL_BEFORE_THE_END
 from debugtool.analysis.family import grouped
-from debugtool.analysis.findings import Diagnosis, Finding, Link, Progress
+from debugtool.analysis.findings import Diagnosis, Finding, Progress
 from debugtool.model import Run, Verdict, WaitEdge
 from debugtool.render.next_step import next_step
 from debugtool.render.phrases import actor_label, doing, own_site, site
@@ -12,6 +13,7 @@ from debugtool.render.verdict_waits import recorder_lines, state_sentences, vict
 from debugtool.render.words import duration, hosts_phrase, process_label, ranks_phrase
 
 _MOST_ATTEMPTS = 3
+_MOST_STEPS = 4
 
 
 def verdict_of(diagnosis: Diagnosis, run: Run) -> Verdict:
@@ -30,7 +32,7 @@ def verdict_of(diagnosis: Diagnosis, run: Run) -> Verdict:
         verdict.recovered = finding.has_recovered
         verdict.next_step = None if diagnosis.kind == "killed" and diagnosis.progress else next_step(finding)
         sentences += _outcome(diagnosis, finding, run)
-    verdict.waits = _wait_edges(finding.victims + finding.links) if finding else []
+    verdict.waits = _wait_edges(finding) if finding else []
     verdict.evidence = _evidence(diagnosis, run)
     sentences += _other_attempts(diagnosis)
     if verdict.kind == "ok" and run.status == 0 and (fired := [entry for entry in run.injections if entry.fired]):
@@ -135,8 +137,17 @@ def _evidence(diagnosis: Diagnosis, run: Run) -> list[str]:
     return points
 
 
-def _wait_edges(links: list[Link]) -> list[WaitEdge]:
+def _wait_edges(finding: Finding) -> list[WaitEdge]:
     """Between processes, from the outermost waiters inwards."""
+    if finding.is_among_all_ranks:
+        steps = grouped(finding.causes, step_of)
+        keys = [[actor.process.key for actor in step] for step in steps]
+        return [
+            WaitEdge(own, [key for other in keys if other is not own for key in other] or own, step[0].wait.call)
+            for step, own in zip(steps[:_MOST_STEPS], keys, strict=False)
+            if step[0].wait
+        ]
+    links = finding.links + finding.victims
     crossing = [
         (link.waiter, link.target)
         for link in reversed(links)

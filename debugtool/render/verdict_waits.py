@@ -167,7 +167,7 @@ def _circle(finding: Finding, is_over: bool) -> list[str]:
             "the ranks waited for each other, so none can be singled out",
             *_link_sentences(finding.links, [], True),
         ]
-    if finding.compared and not finding.victims:
+    if finding.is_among_all_ranks:
         return [_among_all_ranks(actors, wait), *call_sentences(actors, is_over=is_over)]
     processes = {id(actor.process): actor.process for actor in actors}
     if len(actors) == 1:

@@ -92,18 +92,16 @@ def _from_the_call(needs: Needs, thread: Thread, python: PythonThread, process: 
     if call and call.name == LOCK and thread.blocked_by is None and thread.syscall == "futex":
         return replace(needs, subject=handovers.lock_taken_at(_source(frames[0], process), frames[0].line or 0))
     caller = next((frame for frame in frames if not is_waiting_module(frame.file or "")), None)
-    if (
-        caller
-        and (thread.sleep_left or _LONGEST_POLL) < _LONGEST_POLL
-        and user_frame(frames)
-        and not (call and call.retries)
-    ):
-        loop = loop_at(_source(caller, process), caller.line or 0)
-        # A library's loop often leaves its deadline to a helper, where it cannot be seen.
-        if loop and loop.kind == "sleeping" and not (caller.user or loop.mentions_deadline):
-            thread.loop = "sleeping"
-        return replace(needs, subject=loop.file if loop and loop.kind in ("sleeping", "bounded") else None)
-    return needs
+    polls = thread.sleep_left is not None and thread.sleep_left < _LONGEST_POLL and not (call and call.retries)
+    if not (caller and (caller.user or (polls and user_frame(frames)))):
+        return needs
+    loop = loop_at(_source(caller, process), caller.line or 0)
+    if loop is None or loop.kind not in ("sleeping", "polling"):
+        return needs
+    # A library's loop often leaves its deadline to a helper, where it cannot be seen.
+    if not (caller.user or loop.mentions_deadline):
+        thread.loop = "sleeping"
+    return replace(needs, subject=loop.file)
 
 
 def _from_variables(needs: Needs, thread: Thread, call: Call, variables: dict[str, str], snapshot: Snapshot) -> Needs:

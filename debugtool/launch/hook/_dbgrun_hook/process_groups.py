@@ -37,7 +37,8 @@ def _collectives() -> list[dict[str, object]]:
                 }
     world = sys.modules["torch.distributed.distributed_c10d"]._world
     for process_group, ranks in list(world.pg_group_ranks.items()):
-        if process_group.group_name in chosen and process_group is not world.default_pg:
+        # A group that this rank is not in is listed as a number.
+        if getattr(process_group, "group_name", None) in chosen and process_group is not world.default_pg:
             chosen[process_group.group_name]["members"] = sorted(ranks)
     return list(chosen.values())
 
