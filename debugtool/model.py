@@ -98,8 +98,8 @@ class Needs(Struct, frozen=True, omit_defaults=True):
     subject: str | None = None
     # The wait has a time-out whose length could not be read.
     timed: bool = False
-    # It is in a loop that tries again after each error.
-    retrying: bool = False
+    # In a loop that tries again after each error: the line that it is on there.
+    retry_line: int | None = None
 
 
 class Provides(Struct, frozen=True, omit_defaults=True):

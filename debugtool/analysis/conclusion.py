@@ -5,11 +5,11 @@ from debugtool.analysis.collectives import in_flight, step_of
 from debugtool.analysis.errors import logged_error
 from debugtool.analysis.family import RANK_ROLES, grouped, own_thread_errors, ranks_of
 from debugtool.analysis.findings import Diagnosis, Finding, Progress
-from debugtool.analysis.waits import communicates, is_idle
+from debugtool.analysis.waits import call_behind, communicates, is_idle
 from debugtool.frameworks import openmp
 from debugtool.frameworks.ascend import UCE
 from debugtool.frameworks.python import FUTEX, LOCK, MUTEX
-from debugtool.model import Confidence, Process, Run
+from debugtool.model import Confidence, Process, Run, Thread
 
 # A job that a time limit or a signal ends is called hung only if it had waited for this many seconds.
 STILL_BEFORE_THE_END = 2.0
@@ -105,15 +105,21 @@ def _is_hung(finding: Finding, progress: Progress, run: Run, is_ending: bool) ->
         return progress.state != "progress"
     waiters = [link.waiter.thread for link in (*finding.victims, *finding.links) if link.waiter.thread]
     stalled = run.stalled or 0.0
-    # A rank that sleeps in a collective and still wakes is going through one after another.
-    ranks = [
-        each for each in waiters if communicates(each) and (each.motion == "stuck" or each.busy or not each.motion)
-    ]
-    if any((each.still or stalled) >= STILL_BEFORE_THE_END for each in ranks):
+    if any(_expects_the_next_item(each) and (each.still or stalled) >= STILL_BEFORE_THE_END for each in waiters):
         return True
+    retries = any(actor.thread and actor.thread.needs and actor.thread.needs.retry_line for actor in finding.causes)
     if progress.state == "progress" or stalled < STILL_BEFORE_THE_END:
         return False
-    return progress.state == "blocked" or bool(waiters) or progress.reason in ("logging", "stopped")
+    return progress.state == "blocked" or bool(waiters) or progress.reason in ("logging", "stopped") or retries
+
+
+def _expects_the_next_item(thread: Thread) -> bool:
+    """Its wait should be short however busy the others are, unlike a wait for a child or for all of a pool's work."""
+    if thread.wait is None or not (communicates(thread) or thread.wait.kind == "queue") or thread.motion == "moving":
+        return False
+    call = call_behind(thread)
+    # A thread that sleeps in such a call and still wakes is going through one after another.
+    return thread.motion != "spinning" or thread.busy or (call is not None and call.retries)
 
 
 def _confidence_in_hang(finding: Finding, progress: Progress, run: Run, is_ending: bool) -> Confidence:

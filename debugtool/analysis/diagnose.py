@@ -4,7 +4,7 @@ from debugtool.analysis.actors import Actor
 from debugtool.analysis.attempts import mark_recoveries, split_attempts
 from debugtool.analysis.cause import find_cause, is_incidental, weight_of
 from debugtool.analysis.conclusion import conclude
-from debugtool.analysis.error_edges import is_bare_exit
+from debugtool.analysis.error_edges import is_bare_exit, likeness
 from debugtool.analysis.errors import ABOUT_RANKS, SAME_EVENT, logged_error, meaning_of
 from debugtool.analysis.family import RANK_ROLES, communicating_thread, own_thread_errors, working_threads
 from debugtool.analysis.findings import Diagnosis, Finding, Progress
@@ -38,8 +38,19 @@ def diagnose(run: Run) -> Diagnosis:
     diagnosis = conclude(run, finding, assess(graph, run.stalled) if is_watched else None)
     diagnosis.attempt, diagnosis.attempts = number, len(attempts)
     diagnosis.other_attempts = {at: other for at, other in findings.items() if _urgency(other, at)[0] < 3}
+    if diagnosis.confidence == "certain" and finding and _may_stem_from(finding, diagnosis.other_attempts, number):
+        diagnosis.confidence = "likely"
     diagnosis.asides = _asides(graph, finding, is_watched) if number == len(attempts) else []
     return diagnosis
+
+
+def _may_stem_from(finding: Finding, others: dict[int, Finding], number: int) -> bool:
+    """An earlier attempt that failed otherwise may have left behind what this one fails of, such as half a file."""
+
+    def kind(each: Finding) -> object:
+        return likeness(each.causes[0]) if each.shape == "failure" else each.shape
+
+    return any(at < number and kind(other) != kind(finding) for at, other in others.items())
 
 
 def assess_run(run: Run) -> Progress:

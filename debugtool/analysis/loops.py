@@ -25,8 +25,8 @@ class LoopSpan(NamedTuple):
     first: int
     last: int
     kind: Loop | None
-    # It tries something, and sleeps and tries again if that raises.
-    retries: bool = False
+    # The lines that it tries again and again, until they no longer raise.
+    attempt: range | None = None
     mentions_deadline: bool = False
     # The file that it looks for, as the source names it.
     file: str | None = None
@@ -50,7 +50,7 @@ def loops_in(source: str) -> list[LoopSpan]:
             loop.lineno,
             loop.end_lineno or loop.lineno,
             _kind(loop),
-            _retries(loop),
+            _attempt(loop),
             any(map(_DEADLINE.search, _named(loop))),
             _polled_file(loop),
         )
@@ -101,10 +101,13 @@ def _kind(loop: ast.While | ast.For) -> Loop | None:
     return "sleeping" if called & _SLEEPS or _has_time_out(loop) else None
 
 
-def _retries(loop: ast.While | ast.For) -> bool:
-    attempts = [statement for statement in loop.body if isinstance(statement, ast.Try) and statement.handlers]
-    ends = (statement for attempt in attempts for statement in (*attempt.body, *attempt.orelse))
-    return "sleep" in _called(loop) and any(isinstance(statement, ast.Break | ast.Return) for statement in ends)
+def _attempt(loop: ast.While | ast.For) -> range | None:
+    for statement in loop.body:
+        if isinstance(statement, ast.Try) and statement.handlers:
+            afterwards = (*statement.body, *statement.orelse)
+            if any(isinstance(each, ast.Break | ast.Return) for each in afterwards):
+                return range(statement.lineno, statement.handlers[0].lineno)
+    return None
 
 
 def _polled_file(loop: ast.While | ast.For) -> str | None:

@@ -96,7 +96,7 @@ class _Judge:
             # Writing and sleeping may be all that a program is for, unless others wait for it meanwhile.
             is_awaited = self._ranks_wait or id(thread) not in self._root_threads
             sleeps = wait is not None and (wait.kind == "poll" or (wait.kind == "sleep" and is_awaited))
-            if not (thread.only_writes and (sleeps or (thread.needs and thread.needs.retrying))):
+            if not (thread.only_writes and (sleeps or (thread.needs and thread.needs.retry_line))):
                 return "moving"
             if is_end:
                 return "logging"

@@ -75,8 +75,20 @@ def _is_in(frames: Frames, function: str) -> bool:
 
 
 def recognise_wait(thread: Thread, *, is_main: bool) -> Wait | None:
+    # One round of a polling loop can itself block for good.
+    loop = None if thread.motion == "stuck" and thread.sleep_left is None and thread.syscall else thread.loop
     is_held_up = thread.blocked_by is not None
-    return _wait(thread.frames, thread.syscall, thread.syscall_file, thread.loop, thread.needs, is_held_up, is_main)
+    wait = _wait(thread.frames, thread.syscall, thread.syscall_file, loop, thread.needs, is_held_up, is_main)
+    # A thread that computes is often stopped in the middle of some quick system call.
+    return (
+        None
+        if thread.busy
+        and wait
+        and wait.kind == "io"
+        and not (thread.needs and thread.needs.channel)
+        and thread.sleep_left is None
+        else wait
+    )
 
 
 @lru_cache(maxsize=4096)

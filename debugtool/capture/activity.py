@@ -19,6 +19,8 @@ _WAKEUP_BYTES = 8
 _BUSY_SHARE = 0.05
 _WORKING_SHARE = 0.3
 _SWITCHES_PER_PAUSE = 8
+# A try that lasts for more samples is work, such as the whole training inside a loop that restarts it.
+_SAMPLES_PER_TRY = 2
 
 
 class _Counters(NamedTuple):
@@ -50,24 +52,37 @@ class Motion(NamedTuple):
 class Position(NamedTuple):
     place: Hashable
     loop: Loop | None
-    # In a loop that only waits or tries again, whose lines are all one place and whose log lines are no progress.
+    # In a loop that only waits, or between the tries of one that retries. Its log lines are no progress there.
     marks_time: bool = False
+    # For the innermost loop that retries: its place between tries, and the line that the thread is on in it.
+    retry: tuple[Hashable, int] | None = None
+
+
+class _Stay(NamedTuple):
+    position: Position
+    since: float
+    # How many samples in a row have found the thread in a try since it was last seen between tries.
+    tries: int = 0
 
 
 def position(thread: PythonThread, directory: str, started: float | None) -> Position:
     """Where a thread is, and in what kind of loop."""
     steps: list[tuple[str, str, int]] = []
-    kind = None
+    kind = retry = None
     paths = [absolute(frame.file, directory) for frame in thread.frames]
     innermost_own = next((depth for depth, path in enumerate(paths) if is_user_file(path)), None)
     for depth, frame in reversed(list(enumerate(thread.frames))):
         path = paths[depth]
         loop = loop_at("".join(source_lines(path, started)), frame.line) if is_user_file(path) else None
-        if loop and (loop.kind == "sleeping" or loop.retries or (loop.kind == "polling" and depth == innermost_own)):
-            return Position((*steps, (frame.function, frame.file, loop.first)), loop.kind, marks_time=True)
+        # All the lines of such a loop are one place.
+        place = (*steps, (frame.function, frame.file, loop.first)) if loop else None
+        retry = (place, frame.line) if loop and loop.attempt else retry
+        only_waits = loop and (loop.kind == "sleeping" or (loop.kind == "polling" and depth == innermost_own))
+        if loop and (only_waits or (loop.attempt and frame.line not in loop.attempt)):
+            return Position(place, loop.kind, True, retry)
         kind = (loop.kind if loop.kind == "bounded" else None) if loop else kind
         steps.append((frame.function, frame.file, frame.line))
-    return Position(tuple(steps), kind)
+    return Position(tuple(steps), kind, False, retry)
 
 
 def _counters(pid: int, tid: int) -> _Counters:
@@ -86,7 +101,7 @@ class Activity:
     def __init__(self, pid: int, started: float) -> None:
         self._pid, self._started = pid, started
         self._threads: dict[int, _History] = {}
-        self._places: dict[int, tuple[Position, float]] = {}
+        self._places: dict[int, _Stay] = {}
         self._pthreads: dict[int, int] = {}
         self._resident = 0
         self._pauses = 0
@@ -153,17 +168,22 @@ class Activity:
             here, history = position(thread, directory, self._started), self._threads.get(tid)
             # A loop that sleeps and still burns a processor is doing work in its condition.
             works = here.marks_time and here.loop != "polling" and history and history.share > _WORKING_SHARE
-            before = self._places.get(thread.pthread)
-            places[thread.pthread] = before if before and before[0] == here and not works else (here, now)
+            stay = None if works else self._places.get(thread.pthread)
+            if stay and stay.position.place == here.place:
+                places[thread.pthread] = _Stay(here, stay.since)
+            elif stay and here.retry and here.retry[0] == stay.position.place and stay.tries < _SAMPLES_PER_TRY:
+                places[thread.pthread] = stay._replace(tries=stay.tries + 1)
+            else:
+                places[thread.pthread] = _Stay(here, now)
         self._places = places
 
     def _marks_time(self, tid: int) -> bool:
         place = self._places.get(self._pthreads.get(tid, 0))
-        return place is not None and place[0].marks_time
+        return place is not None and place.position.marks_time
 
     def _advanced(self, tid: int, history: _History) -> float:
         place = self._places.get(self._pthreads.get(tid, 0))
-        return max(history.worked, place[1] if place else 0.0)
+        return max(history.worked, place.since if place else 0.0)
 
     def progress_time(self, tid: int) -> float | None:
         """When the thread last changed its line, moved data, or wrote from outside a loop that marks time."""

@@ -1,5 +1,6 @@
 """Noticing that a job has stopped making progress."""
 
+import math
 import time
 from collections.abc import Iterable
 
@@ -48,8 +49,8 @@ class Watchdog:
             return False
         if since != self._waiting_since:
             return now - self._looked_at >= self._hang_after
-        if self._moving and (moved := self._last_move(self._moving)) > self._looked_at:
-            return now - moved >= self._hang_after
+        if (quiet_at := self._last_move(self._moving) + self._hang_after) > self._looked_at:
+            return now >= quiet_at
         return now >= self._next_look
 
     def has_moved_again(self) -> bool:
@@ -61,8 +62,8 @@ class Watchdog:
         for pid, tid in threads:
             member = supervisor.roster.get(pid)
             activity = member.activity if member else supervisor.programs.activities.get(pid)
-            times.append((activity and activity.progress_time(tid)) or 0.0)
-        return max(times, default=0.0)
+            times.append((activity and activity.progress_time(tid)) or -math.inf)
+        return max(times, default=-math.inf)
 
     def look(self) -> tuple[Run, Progress] | None:
         """The run and what to make of it, if somebody in the job has waited long enough for that."""

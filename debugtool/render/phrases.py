@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from debugtool.analysis.actors import Actor
-from debugtool.analysis.glue import in_transport, is_telling, python_site, telling_frame, user_frame
+from debugtool.analysis.glue import in_transport, is_telling, python_site, telling_frame, user_frame, user_lines
 from debugtool.analysis.names import location, short_function
 from debugtool.analysis.waits import COMMUNICATION, is_waiting_module
 from debugtool.frameworks.python import POLLING, STOP_SIGNAL
-from debugtool.model import Frame, Wait
+from debugtool.model import Frame, Thread, Wait
 from debugtool.render.words import listed, process_label, thread_name, who
 
 _MESSAGE_LENGTH = 200
@@ -96,11 +96,19 @@ def doing(actor: Actor) -> str:
     if thread is None or not (thread.frames or actor.process.program):
         return "not captured"
     if thread.wait is None:
-        return f"running{site(thread.frames)}"
+        return f"running{site(thread.frames)}{_retry_site(thread)}"
     if thread.wait.kind == "idle":
         return "idle"
     if thread.wait.call == STOP_SIGNAL:
         return f"stopped by a signal, such as SIGSTOP,{own_site(thread.frames)}".removesuffix(",")
     action = "sleeping" if thread.wait.kind == "sleep" else f"waiting {waiting(thread.wait)}"
     file = thread.needs.subject if thread.needs and thread.wait.call == POLLING else None
-    return action + (f" for the file {file}" if file else "") + wait_site(actor)
+    return action + (f" for the file {file}" if file else "") + wait_site(actor) + _retry_site(thread)
+
+
+def _retry_site(thread: Thread) -> str:
+    line = thread.needs.retry_line if thread.needs else None
+    frame = next((frame for frame in user_lines(thread.frames) if frame.line == line), None)
+    if frame is None:
+        return ""
+    return ", in a loop that retries" + ("" if frame == user_frame(thread.frames) else f" at {named(frame)}")

@@ -9,7 +9,7 @@ from debugtool.model import Run, Verdict, WaitEdge
 from debugtool.render.next_step import next_step
 from debugtool.render.phrases import actor_label, doing, own_site, site
 from debugtool.render.verdict_failure import aside, failure_sentences, gave_up, opening_of, order_evidence
-from debugtool.render.verdict_waits import recorder_lines, state_sentences, victim_sentences, wait_sentences
+from debugtool.render.verdict_waits import recorder_lines, state_sentences, wait_sentences
 from debugtool.render.words import duration, hosts_phrase, process_label, ranks_phrase
 
 _MOST_ATTEMPTS = 3
@@ -56,12 +56,12 @@ def _standstill(diagnosis: Diagnosis, finding: Finding, progress: Progress, run:
     endings = {"timeout": "the job reached its time limit", "signal": f"the job was ended by {run.signal}"}
     ending, stalled = endings.get(run.trigger), run.stalled or 0.0
     if diagnosis.kind == "ok":
-        return [f"the job is not hung: {reason_of(progress)}", *victim_sentences(finding)]
+        return [f"the job is not hung: {reason_of(progress)}", *state_sentences(finding, is_over=False)]
     if diagnosis.kind == "killed":
         is_still = progress.state != "progress" and stalled >= STILL_BEFORE_THE_END
         state = f", after {duration(stalled)} on the same line" if is_still else ""
         state = state or ("" if finding.victims or finding.links else ", with no sign of a hang")
-        return [f"{ending}{state}", *state_sentences(finding)]
+        return [f"{ending}{state}", *state_sentences(finding, is_over=True)]
     opening, *rest = wait_sentences(finding, is_over=False)
     if progress.state == "blocked":
         sentences = [f"hang: {opening}", *rest]
@@ -92,7 +92,7 @@ def reason_of(progress: Progress) -> str:
     return {
         "uncaptured": f"{label} could not be captured",
         "input": f"{label} is waiting for input{own_site(frames)}",
-        "moving": f"{label} is moving; it is now {doing(actor)}",
+        "moving": f"{label} is moving",
         "computing": f"{label} is still computing{site(frames)}",
         "logging": f"{label} still writes from its loop{own_site(frames)}, which may yet end",
         "importing": f"{label} is in a slow import{own_site(frames)}",

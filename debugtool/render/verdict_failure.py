@@ -114,8 +114,7 @@ def opening_of(finding: Finding) -> str:
     if finding.shape != "failure":
         return wait_sentences(finding, is_over=True)[0]
     first = finding.causes[0]
-    place = own_site(first.failure.exceptions[0].frames) if first.failure.exceptions else ""
-    return f"{actor_label(finding.causes)} failed: {_what(first)}{place}"
+    return f"{actor_label(finding.causes)} failed: {'; '.join(describe_failure(first.process, first.failure)[:2])}"
 
 
 def _what(actor: Actor) -> str:

@@ -8,6 +8,7 @@ from debugtool.analysis.conclusion import has_inherited_its_lock
 from debugtool.analysis.errors import logged, logged_error
 from debugtool.analysis.family import grouped, ranks_of
 from debugtool.analysis.findings import Finding, Link
+from debugtool.analysis.glue import user_lines
 from debugtool.analysis.waits import communicates
 from debugtool.frameworks import openmp
 from debugtool.frameworks.ascend import FORCE_STOP, UCE
@@ -52,12 +53,12 @@ def wait_sentences(finding: Finding, *, is_over: bool) -> list[str]:
     return sentences + victim_sentences(finding, is_over=is_over)
 
 
-def state_sentences(finding: Finding) -> list[str]:
-    """Where a job was that is not taken to have hung."""
+def state_sentences(finding: Finding, *, is_over: bool) -> list[str]:
+    """Where a job is that is not taken to have hung."""
     if finding.shape != "stuck":
-        return wait_sentences(finding, is_over=True)
+        return wait_sentences(finding, is_over=is_over)
     groups = [finding.causes, *grouped(finding.others, own_place_of)][:_MOST_GROUPS]
-    return [*(_state(group, is_over=True) for group in groups), *victim_sentences(finding, is_over=True)]
+    return [*(_state(group, is_over=is_over) for group in groups), *victim_sentences(finding, is_over=is_over)]
 
 
 def _state(group: list[Actor], is_over: bool) -> str:
@@ -206,13 +207,24 @@ def call_sentences(actors: list[Actor], *, is_over: bool, first: Actor | None = 
     for group in shown:
         actor, others = group[0], [other[0] for other in shown if other is not group]
         if actor.thread and actor.wait:
-            twins = [other for other in others if own_place_of(other) == own_place_of(actor)]
+            twins = [other for other in others if _shares_own_lines(actor, other)]
             is_alike = any(place_of(other) == place_of(actor) for other in others)
             details = _parting(actor, twins) + (_recorded(actor, ", in ") if is_alike else "")
             place = f"{waiting(actor.wait)}{own_site(actor.thread.frames)}"
             sentences.append(f"{actor_label(group)} {_waits(group, is_over)} {place}{details}")
     elsewhere = f"{actor_label(rest)} {_waits(rest, is_over)} in {len(groups) - _MOST_GROUPS} other places"
     return sentences + ([elsewhere] if rest else [])
+
+
+def _shares_own_lines(actor: Actor, other: Actor) -> bool:
+    """All the user's lines that led to its call led to the other's too, so the ways part inside a framework."""
+    if not (actor.thread and other.thread):
+        return False
+    own, others = (
+        [(each.function, each.line) for each in reversed(user_lines(one.frames))]
+        for one in (actor.thread, other.thread)
+    )
+    return own == others[: len(own)]
 
 
 def _parting(actor: Actor, twins: list[Actor]) -> str:
@@ -224,7 +236,12 @@ def _parting(actor: Actor, twins: list[Actor]) -> str:
     )
     for key in keys if paths and actor.thread else ():
         shared = {key(frame) for path in paths for frame in path}
-        if actor.thread and (own := [frame for frame in python_path(actor.thread.frames) if key(frame) not in shared]):
+        # The innermost is the call itself, which has been named.
+        if actor.thread and (
+            own := [each for each in python_path(actor.thread.frames)[:-1] if key(each) not in shared]
+        ):
+            # A method's name also has its class, which says more than a helper's.
+            own = [frame for frame in own if "." in (frame.function or "")] or own
             return f", in {named(own[-1])}" + (f" under {named(own[0])}" if len(own) > 1 else "")
     return ""
 
@@ -269,7 +286,9 @@ def _link_sentence(group: list[Link], blamed: list[Actor], is_over: bool, within
         whom = "itself"
     waits, place = _waits(waiters, is_over), f"{waiting(wait)}{wait_site(waiter)}"
     still = min(each.thread.still or 0 for each in waiters if each.thread)
-    since = f", for {duration(still)} or more" if still >= _NOTABLE_WAIT and communicates(thread) else ""
+    since = (
+        f", for {duration(still)} or more" if still >= _NOTABLE_WAIT and waiter.process.role in ("rank", "main") else ""
+    )
     if thread.lock_holder:
         return f"{who} {waits} {place}; {_file_lock(waiter)} was taken by {whom}"
     if thread.gil == "holds" and not communicates(thread):
@@ -282,8 +301,9 @@ def _link_sentence(group: list[Link], blamed: list[Actor], is_over: bool, within
     if place.startswith("in "):
         return f"{who} {waits} {probably}for {whom} {place}{since}"
     if wait.call == CHILD:
-        return f"{who} {waits} {probably}for {whom} to end{wait_site(waiter)}"
-    return f"{who} {waits} {place}, {probably}from {whom}"
+        return f"{who} {waits} {probably}for {whom} to end{wait_site(waiter)}{since}"
+    source = "" if wait.kind == "queue" else f" {probably}from {whom}"
+    return f"{who} {waits} {waiting(wait)}{source}{wait_site(waiter)}{since}"
 
 
 def _channel(actor: Actor) -> str:

@@ -61,7 +61,7 @@ def add_needs(process: Process, snapshot: Snapshot, holders: Holders) -> None:
             needs = _from_the_call(needs, thread, python, process, snapshot)
             here = position(python, snapshot.directory, process.started)
             thread.loop = thread.loop or here.loop
-            needs = replace(needs, retrying=here.marks_time and here.loop not in ("sleeping", "polling"))
+            needs = replace(needs, retry_line=here.retry[1] if here.retry else None)
         thread.needs = None if needs == Needs() else needs
     wanted = {thread.needs.subject for thread in process.threads if thread.needs and thread.needs.subject}
     for thread in process.threads:
