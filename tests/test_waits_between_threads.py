@@ -63,7 +63,7 @@ def test_lock_that_a_thread_takes_twice(work):
         with lock:
             flush()
     """)  # fmt: skip
-    assert says(result, "waits for itself", "flush") and "RLock" in result.verdict["next_step"]
+    assert says(result, "waits for itself", "flush") and "second time" in result.verdict["next_step"]
 
 
 def test_import_that_joins_a_thread_which_imports_the_same_module(work):

@@ -1,13 +1,16 @@
 """The nodes of the graph: whatever can be held up or can fail, as it was when the job went wrong."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from debugtool.analysis.errors import ABOUT_RANKS, logged_error, meaning_of
-from debugtool.analysis.family import RANK_ROLES, Family, communicating_thread, working_threads
+from debugtool.analysis.family import RANK_ROLES, Family
 from debugtool.analysis.glue import user_lines
+from debugtool.analysis.graph import Known
+from debugtool.analysis.threads import communicating_thread, working_threads
 from debugtool.analysis.waits import call_behind, communicates
 from debugtool.frameworks.facts import Meaning
 from debugtool.frameworks.python import SOME_COLLECTIVE
@@ -67,6 +70,11 @@ class Hub:
 
 
 Node = Actor | Absence | Hub
+Edge = tuple[Node, Known]
+
+
+def edges_to(targets: Iterable[Node], known: Known) -> list[Edge]:
+    return [(target, known) for target in targets]
 
 
 class Actors:

@@ -12,7 +12,7 @@ from debugtool.analysis.findings import Finding, Link, Shape
 from debugtool.analysis.glue import user_frame
 from debugtool.analysis.graph import Known
 from debugtool.analysis.job_graph import JobGraph
-from debugtool.analysis.waits import communicates
+from debugtool.analysis.waits import POINT_TO_POINT, communicates
 from debugtool.frameworks.ascend import UCE
 from debugtool.model import Host
 
@@ -167,11 +167,16 @@ def _decide_circle(finding: Finding) -> None:
     """Where all in a circle are in calls among ranks, and some in a collective, those calls can be compared."""
     if not all(communicates(actor.thread) for actor in finding.compared):
         finding.compared = []
-    elif finding.compared and (result := vote(finding.compared)):
+    elif not all(map(_is_in_a_message, finding.compared)) and (result := vote(finding.compared)):
         odd = set(result.odd)
         rest = [Link(actor, result.odd[0], "inferred") for actor in finding.causes if actor not in odd]
         finding.shape, finding.vote, finding.causes, finding.links = "odd", result, result.odd, []
         finding.victims, finding.is_read = rest + finding.victims, False
+
+
+def _is_in_a_message(actor: Actor) -> bool:
+    """Sends and receives are meant to differ from rank to rank, so a majority of them says nothing."""
+    return actor.wait is not None and actor.wait.kind in POINT_TO_POINT
 
 
 def _compare_calls(graph: JobGraph, finding: Finding) -> None:

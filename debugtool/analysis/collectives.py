@@ -61,6 +61,10 @@ def step_of(actor: Actor) -> Hashable:
     return place_of(actor), operation_of(actor)
 
 
+def are_in_several_groups(actors: list[Actor]) -> bool:
+    return len({entry.group for actor in actors for entry in in_flight(actor)}) > 1
+
+
 def vote(actors: list[Actor]) -> Vote | None:
     at_exit = [actor for actor in actors if actor.wait and actor.wait.kind == "finalize"]
     if 0 < len(at_exit) < len(actors):

@@ -1,10 +1,11 @@
 """From a finding to the fields of a verdict that programs read: its kind, ranks, pattern and confidence."""
 
 from debugtool.analysis.actors import Actor
-from debugtool.analysis.collectives import in_flight, step_of
+from debugtool.analysis.collectives import are_in_several_groups, step_of
 from debugtool.analysis.errors import logged_error
-from debugtool.analysis.family import RANK_ROLES, grouped, own_thread_errors, ranks_of
+from debugtool.analysis.family import RANK_ROLES, grouped, ranks_of
 from debugtool.analysis.findings import Diagnosis, Finding, Progress
+from debugtool.analysis.threads import needs_of, own_thread_errors
 from debugtool.analysis.waits import call_behind, communicates, is_idle
 from debugtool.frameworks import openmp
 from debugtool.frameworks.ascend import UCE
@@ -107,7 +108,7 @@ def _is_hung(finding: Finding, progress: Progress, run: Run, is_ending: bool) ->
     stalled = run.stalled or 0.0
     if any(_expects_the_next_item(each) and (each.still or stalled) >= STILL_BEFORE_THE_END for each in waiters):
         return True
-    retries = any(actor.thread and actor.thread.needs and actor.thread.needs.retry_line for actor in finding.causes)
+    retries = any(needs_of(actor.thread).retry_line for actor in finding.causes)
     if progress.state == "progress" or stalled < STILL_BEFORE_THE_END:
         return False
     return progress.state == "blocked" or bool(waiters) or progress.reason in ("logging", "stopped") or retries
@@ -129,7 +130,7 @@ def _confidence_in_hang(finding: Finding, progress: Progress, run: Run, is_endin
         return "likely" if is_ending or finding.victims or finding.shape != "stuck" else "unknown"
     first = finding.causes[0] if finding.causes else None
     # Whatever else a thread waits for, somebody in the job might have been meant to provide it.
-    waits_for_outside = bool(first and first.thread and first.thread.needs and first.thread.needs.channel)
+    waits_for_outside = first is not None and needs_of(first.thread).channel is not None
     is_named = finding.shape in ("circle", "absent") or (
         finding.shape == "stuck" and waits_for_outside and finding.victims
     )
@@ -223,7 +224,7 @@ def _pattern_of_circle(finding: Finding) -> str:
         return "gil_deadlock"
     if not all(communicates(actor.thread) or actor.thread is None for actor in actors):
         return "thread_deadlock" if len({id(actor.process) for actor in actors}) == 1 else "process_deadlock"
-    is_crossed = len({entry.group for actor in actors for entry in in_flight(actor)}) > 1
+    is_crossed = are_in_several_groups(actors)
     kinds = {actor.wait.kind for actor in actors if actor.wait}
     calls = {actor.wait for actor in actors}
     if finding.compared and len(calls) > 1 and not is_crossed and not kinds <= {"send", "receive"}:

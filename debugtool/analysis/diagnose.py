@@ -6,10 +6,11 @@ from debugtool.analysis.cause import find_cause, is_incidental, weight_of
 from debugtool.analysis.conclusion import conclude
 from debugtool.analysis.error_edges import is_bare_exit, likeness
 from debugtool.analysis.errors import ABOUT_RANKS, SAME_EVENT, logged_error, meaning_of
-from debugtool.analysis.family import RANK_ROLES, communicating_thread, own_thread_errors, working_threads
+from debugtool.analysis.family import RANK_ROLES
 from debugtool.analysis.findings import Diagnosis, Finding, Progress
 from debugtool.analysis.job_graph import JobGraph
 from debugtool.analysis.progress import assess
+from debugtool.analysis.threads import communicating_thread, own_thread_errors, working_threads
 from debugtool.analysis.waits import recognise_waits
 from debugtool.model import Failure, Process, Run
 

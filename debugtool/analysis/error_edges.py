@@ -4,12 +4,12 @@ import math
 from collections.abc import Hashable, Iterable
 from functools import cached_property
 
-from debugtool.analysis.actors import Actor, Actors
+from debugtool.analysis.actors import Actor, Actors, Edge
 from debugtool.analysis.errors import ABOUT_RANKS, is_behind, logged_error
 from debugtool.analysis.family import RANK_ROLES, grouped, is_copy
 from debugtool.analysis.glue import python_site, telling_frame
 from debugtool.analysis.local_edges import LocalEdges
-from debugtool.analysis.rank_edges import Edge, RankEdges
+from debugtool.analysis.rank_edges import RankEdges
 from debugtool.analysis.waits import communicates
 from debugtool.frameworks.ascend import UCE
 

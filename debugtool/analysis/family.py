@@ -4,10 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TypeVar
 
-from debugtool.analysis.glue import user_frame, user_lines
-from debugtool.analysis.waits import communicates, is_idle
 from debugtool.frameworks import KNOWN
-from debugtool.model import Process, PythonException, Thread
+from debugtool.model import Process
 
 # The job cannot do without these.
 RANK_ROLES = ("rank", "scheduler", "server")
@@ -56,42 +54,6 @@ def is_bookkeeper(process: Process) -> bool:
 def is_copy(process: Process) -> bool:
     """It runs its parent's code, as a worker does, and is no program in its own right."""
     return process.forked or "--multiprocessing-fork" in process.command
-
-
-def working_threads(process: Process) -> list[Thread]:
-    """The threads that do the process's work: the main one, unless only others run the user's code."""
-    main = process.main_thread
-    if main and (user_lines(main.frames) or communicates(main) or process.program or not _has_handed_over(main)):
-        return [main]
-    own = [thread for thread in process.threads if user_frame(thread.frames) and not only_reports(thread)]
-    return own or ([main] if main else process.threads[:1])
-
-
-def _has_handed_over(main: Thread) -> bool:
-    """A main thread that waits for a lock, a thread or the GIL says itself whom it needs."""
-    return main.wait is None or is_idle(main) or main.wait.kind in ("io", "poll", "queue", "input")
-
-
-def own_thread_errors(process: Process) -> list[PythonException]:
-    """The exceptions that ended threads which ran the user's code."""
-    return [error for error in process.thread_exceptions if user_frame(error.frames)]
-
-
-def only_reports(thread: Thread) -> bool:
-    return thread.provides is not None and thread.provides.only_reports
-
-
-def communicating_thread(process: Process) -> Thread | None:
-    """The thread that waits for other ranks on the process's behalf."""
-    main = process.main_thread
-    if communicates(main):
-        return main
-    # As in a backward pass, a library's thread can communicate while the main one waits for it.
-    delegates = main is not None and main.wait is not None and main.wait.kind in ("join", "lock")
-    for thread in filter(communicates, process.threads):
-        if user_frame(thread.frames) or (delegates and thread.wait and thread.wait.kind != "rendezvous"):
-            return thread
-    return None
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:

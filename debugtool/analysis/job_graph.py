@@ -1,11 +1,11 @@
 """The graph of one attempt: its actors, and the edges of every kind between them."""
 
-from debugtool.analysis.actors import Absence, Actor, Actors, Hub, Node
+from debugtool.analysis.actors import Absence, Actor, Actors, Edge, Hub, Node
 from debugtool.analysis.error_edges import ErrorEdges
 from debugtool.analysis.errors import logged
 from debugtool.analysis.graph import Graph
 from debugtool.analysis.local_edges import LocalEdges
-from debugtool.analysis.rank_edges import Edge, RankEdges
+from debugtool.analysis.rank_edges import RankEdges
 from debugtool.analysis.waits import communicates
 from debugtool.model import Process
 

@@ -103,11 +103,16 @@ def _kind(loop: ast.While | ast.For) -> Loop | None:
 
 def _attempt(loop: ast.While | ast.For) -> range | None:
     for statement in loop.body:
-        if isinstance(statement, ast.Try) and statement.handlers:
-            afterwards = (*statement.body, *statement.orelse)
-            if any(isinstance(each, ast.Break | ast.Return) for each in afterwards):
-                return range(statement.lineno, statement.handlers[0].lineno)
+        if not (isinstance(statement, ast.Try) and statement.handlers):
+            continue
+        if any(map(_leaves_the_loop, (statement.body, statement.orelse, loop.body))):
+            return range(statement.lineno, statement.handlers[0].lineno)
     return None
+
+
+def _leaves_the_loop(block: list[ast.stmt]) -> bool:
+    last = block[-1] if block else None
+    return _leaves_the_loop(last.body) if isinstance(last, ast.With) else isinstance(last, ast.Break | ast.Return)
 
 
 def _polled_file(loop: ast.While | ast.For) -> str | None:

@@ -6,7 +6,7 @@ from debugtool.analysis.actors import Absence, Actor, Node
 from debugtool.analysis.findings import Progress, Reason, State
 from debugtool.analysis.glue import user_frame
 from debugtool.analysis.job_graph import JobGraph
-from debugtool.analysis.local_edges import is_pacing
+from debugtool.analysis.threads import is_pacing, needs_of
 from debugtool.analysis.waits import call_behind, communicates, is_idle
 from debugtool.frameworks.python import CHILD, STOP_SIGNAL
 from debugtool.model import Thread
@@ -29,7 +29,7 @@ def assess(graph: JobGraph, stalled: float | None) -> Progress:
     )
     awaited = graph.reach(roots)
     services = [process for process in actors.family.processes if process.role in ("server", "scheduler")]
-    beside = (node for process in (*actors.principals, *services) for node, _ in graph.local.beside(process))
+    beside = (node for process in (*actors.principals, *services) for node in graph.local.beside(process))
     needed = set(awaited)
     around = [node for node in graph.reach([*awaited, *beside], possible=True) if node not in needed]
     ranks_wait = any(communicates(root.thread) for root in roots)
@@ -78,7 +78,7 @@ class _Judge:
         if communicates(thread) and node.process.spans_hosts and self._waits_past_the_view:
             return "out_of_view"
         # Ranks that wait for a server show that it should have been served by now.
-        return "serving" if thread.needs and thread.needs.listens and not self._ranks_wait else None
+        return "serving" if needs_of(thread).listens and not self._ranks_wait else None
 
     @cached_property
     def _waits_past_the_view(self) -> bool:
@@ -96,13 +96,13 @@ class _Judge:
             # Writing and sleeping may be all that a program is for, unless others wait for it meanwhile.
             is_awaited = self._ranks_wait or id(thread) not in self._root_threads
             sleeps = wait is not None and (wait.kind == "poll" or (wait.kind == "sleep" and is_awaited))
-            if not (thread.only_writes and (sleeps or (thread.needs and thread.needs.retry_line))):
+            if not (thread.only_writes and (sleeps or (needs_of(thread).retry_line))):
                 return "moving"
             if is_end:
                 return "logging"
         if wait is None:
             return "computing" if thread.busy or (thread.motion != "stuck" and thread.frames) else None
-        if thread.needs and thread.needs.timed:
+        if needs_of(thread).timed:
             return "deadline"
         call = call_behind(thread)
         # These wake again and again only to look, and their time-outs end in an error if they end at all.
@@ -115,6 +115,6 @@ class _Judge:
         if wait.kind == "sleep" and any("importlib._bootstrap" in (frame.file or "") for frame in thread.frames):
             return "importing"
         # Whoever gives a request a time-out has chosen how long it may take.
-        reach = float("inf") if wait.kind == "io" and is_end and thread.needs and thread.needs.channel else self._reach
+        reach = float("inf") if wait.kind == "io" and is_end and needs_of(thread).channel else self._reach
         ends_soon = thread.sleep_left is not None and thread.sleep_left < reach
         return "deadline" if ends_soon or thread.motion == "spinning" else None

@@ -12,6 +12,7 @@ from debugtool.frameworks.python import CHILD, FILE_LOCK, FUTEX, GIL, MUTEX, POL
 from debugtool.model import Frames, Needs, Process, Thread, Wait
 
 COMMUNICATION = frozenset({"collective", "send", "receive", "rendezvous", "finalize", "device"})
+POINT_TO_POINT = frozenset({"send", "receive"})
 STANDARD_INPUT = "standard input"
 
 _SYSCALLS: dict[str, Wait] = {

@@ -17,6 +17,8 @@ _BULK_BYTES = 64 << 10
 _BULK_GROWTH = 4 << 20
 _WAKEUP_BYTES = 8
 _BUSY_SHARE = 0.05
+# Processor time is counted in hundredths of a second, so a share of less than this many seconds is noise.
+_SHORTEST_SHARE = 0.2
 _WORKING_SHARE = 0.3
 _SWITCHES_PER_PAUSE = 8
 # A try that lasts for more samples is work, such as the whole training inside a loop that restarts it.
@@ -39,6 +41,8 @@ class _History:
     wrote: float = 0.0
     worked: float = 0.0
     share: float = 0.0
+    # The time and processor time from which the next share is measured.
+    share_from: tuple[float, float] = (0.0, 0.0)
 
 
 class Motion(NamedTuple):
@@ -147,9 +151,11 @@ class Activity:
         after = _counters(self._pid, tid)
         history = self._threads.get(tid)
         if history is None:
-            return _History(after, woke=now, worked=now)
+            return _History(after, woke=now, worked=now, share_from=(now, after.cpu))
         switches, cpu, read, written, writes = (new - old for new, old in zip(after, history.counters, strict=True))
-        history.counters, history.share = after, cpu / max(now - self.sampled_at, 0.2)
+        history.counters = after
+        if (seconds := now - history.share_from[0]) >= _SHORTEST_SHARE:
+            history.share, history.share_from = (after.cpu - history.share_from[1]) / seconds, (now, after.cpu)
         if switches > self._pauses * _SWITCHES_PER_PAUSE or cpu > 0.015:
             history.woke = now
         if read + written > _BULK_BYTES:

@@ -16,7 +16,8 @@ _HANDOVERS = frozenset(method for call in (*KNOWN.calls, *KNOWN.primitives) for 
 _WITHOUT_ARGUMENTS = ("get", "set")
 _REPORTS = frozenset({
     *("print", "debug", "info", "warning", "error", "exception", "log", "write", "flush", "touch", "write_text"),
-    *("close", "add_scalar", "format", "join", "is_set", "wait", "sleep", "sendto", "encode", "isoformat", "memory_info"),
+    *("close", "add_scalar", "sendto", "is_set", "wait", "sleep"),
+    *("format", "join", "encode", "isoformat", "memory_info"),
 })  # fmt: skip
 _OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,
@@ -169,13 +170,19 @@ def _evaluate(node: ast.expr, nodes: list[ast.AST], numbers: Mapping[str, int], 
         combine = _OPERATORS.get(type(node.op))
         is_valid = right or not isinstance(node.op, ast.Mod | ast.FloorDiv)
         return combine(left, right) if combine and is_valid and left is not None and right is not None else None
-    name = _name(node)
-    if not isinstance(node, ast.Name) or name in numbers:
-        own = name.removeprefix("Get_")
-        return numbers.get(own) if isinstance(node, ast.Name) or own in ("rank", "size") else None
-    # py-spy does not read globals, so one that is assigned only once is worked out.
-    stores = [
-        other for other in nodes if isinstance(other, ast.Name) and other.id == name and type(other.ctx) is ast.Store
-    ]
-    values = [other.value for other in nodes if isinstance(other, ast.Assign) and other.targets == stores]
+    name = _name(node).removeprefix("Get_")
+    if name in numbers and (isinstance(node, ast.Name) or name in ("rank", "size")):
+        return numbers[name]
+    # py-spy reads neither globals nor attributes, so one that is assigned only once is worked out.
+    stores = [other for other in nodes if isinstance(getattr(other, "ctx", None), ast.Store) and _name(other) == name]
+    values = [value for other in nodes for target, value in _assignments(other) if [target] == stores]
     return _evaluate(values[0], nodes, numbers, depth + 1) if values and depth < _DEEPEST_NAME else None
+
+
+def _assignments(node: ast.AST) -> list[tuple[ast.expr, ast.expr]]:
+    if not isinstance(node, ast.Assign):
+        return []
+    target, value = node.targets[0], node.value
+    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+        return list(zip(target.elts, value.elts, strict=False))
+    return [(target, value)]

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from debugtool.analysis.family import communicating_thread
+from debugtool.analysis.threads import communicating_thread
 from debugtool.evidence.roll import Roll
 from debugtool.evidence.source import Clue
 from debugtool.model import Collective

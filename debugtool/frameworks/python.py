@@ -10,6 +10,7 @@ MUTEX = "a mutex"
 FUTEX = "a futex"
 IMPORT_LOCK = "an import lock"
 THREAD_JOIN = "Thread.join"
+QUEUE_READER = "somebody to read what it put in a queue"
 EVENT_LOOP = "an event loop"
 PROMPT = "a prompt"
 POLLING = "a polling loop"
@@ -41,7 +42,7 @@ FRAMEWORK = Framework(
         Call("queue", r"/queue\.py$", r"put|join", "Queue.{}", ended_by=GETS),
         Call("queue", _QUEUES, r"get", "Queue.{}", "family", PUTS),
         Call("queue", _QUEUES, r"put|join|join_thread", "Queue.{}", "family", GETS),
-        Call("queue", _QUEUES, r"_finalize_join", "somebody to read what it put in a queue", "family", GETS),
+        Call("queue", _QUEUES, r"_finalize_join", QUEUE_READER, "family", GETS),
         Call("queue", _CONNECTION, r"recv|recv_bytes|poll|wait", "Connection.{}", "family", SENDS),
         Call("queue", _CONNECTION, r"send|send_bytes", "Connection.{}", "family", RECEIVES),
         Call(

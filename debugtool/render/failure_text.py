@@ -1,8 +1,8 @@
 """One process's failure, in a sentence or two."""
 
-from debugtool.analysis.family import working_threads
 from debugtool.analysis.glue import python_site, telling_frame
 from debugtool.analysis.names import short_function
+from debugtool.analysis.threads import working_threads
 from debugtool.model import Failure, Frame, Process, PythonException, Throw
 from debugtool.render.phrases import headline, named, own_site, site
 from debugtool.render.words import size

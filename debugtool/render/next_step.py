@@ -1,15 +1,19 @@
 """One line on what to look at or try. No line is better than a general one."""
 
 from debugtool.analysis.actors import Actor
+from debugtool.analysis.collectives import are_in_several_groups
 from debugtool.analysis.conclusion import has_inherited_its_lock
 from debugtool.analysis.errors import logged_error
 from debugtool.analysis.family import ranks_of
 from debugtool.analysis.findings import Finding
-from debugtool.analysis.glue import user_lines
+from debugtool.analysis.glue import user_frame, user_lines
+from debugtool.analysis.threads import needs_of
 from debugtool.analysis.waits import call_behind, calls_served, communicates
-from debugtool.frameworks.python import IMPORT_LOCK, STOP_SIGNAL
+from debugtool.frameworks.python import IMPORT_LOCK, QUEUE_READER, STOP_SIGNAL
 from debugtool.render.phrases import named, verb
 from debugtool.render.words import listed, ranks_phrase
+
+_MOST_SITES = 3
 
 
 def next_step(finding: Finding) -> str | None:
@@ -55,38 +59,33 @@ def _for_wait(actor: Actor) -> str | None:
         return f"continue it with `kill -CONT {actor.process.pid}`"
     if has_inherited_its_lock(actor):
         return "start the workers with `spawn` or `forkserver` in place of `fork`"
-    call, subject = call_behind(thread), thread.needs and thread.needs.subject
+    call, subject = call_behind(thread), needs_of(thread).subject
     return call.advice.format(subject) if call and call.advice and subject and not thread.lock_holder else None
 
 
 def _for_circle(finding: Finding) -> str | None:
-    threads = [actor.thread for actor in finding.causes if actor.thread and actor.thread.wait]
+    threads = [actor.thread for actor in finding.causes if actor.thread]
     waits = [thread.wait for thread in threads if thread.wait]
-    kinds = {wait.kind for wait in waits}
+    kinds, calls = {wait.kind for wait in waits}, {wait.call for wait in waits}
     if "gil" in kinds:
         return "release the GIL around the native wait"
     if kinds == {"send"}:
         return "a send blocks until its peer receives: let one side receive first, or send without blocking"
-    if len(threads) > 1 and all(map(communicates, threads)):
-        is_crossed = (
-            len({entry.group for each in finding.causes for entry in each.process.collectives if not entry.finished})
-            > 1
+    if all(map(communicates, threads)):
+        return (
+            "use the process groups in the same order on every rank" if are_in_several_groups(finding.causes) else None
         )
-        return "use the process groups in the same order on every rank" if is_crossed else None
-    if any(
-        actor.process.program and actor.thread and actor.thread.needs and actor.thread.needs.channel == "writes"
-        for actor in finding.causes
-    ):
-        return "read all of the program's pipes as it runs, as `communicate()` does, or send its output to a file"
-    if any(wait.call == IMPORT_LOCK for wait in waits):
-        return "move the work that runs at import time into a function, and call it after the import"
-    if waits and all(thread.wait and thread.wait.call in calls_served(thread) for thread in threads):
-        return "a task must not wait for other tasks of its own pool: give those a pool of their own"
-    if len(threads) == 1 and kinds == {"lock"}:
-        return "do not take the lock a second time, or make it an RLock"
-    sites = [user_lines(thread.frames)[0] for thread in threads if user_lines(thread.frames)]
-    if sites and kinds == {"lock"} and all(each.blocked_by or (each.needs and each.needs.subject) for each in threads):
-        return f"take the locks in the same order in {listed([*dict.fromkeys(map(named, sites))][:3])}"
-    if "join" in kinds and any(wait.call == "Queue.put" or wait.call.startswith("somebody") for wait in waits):
+    if "join" in kinds and calls & {"Queue.put", QUEUE_READER}:
         return "take everything from the queue before you join whoever fills it"
+    if any(thread.wait and thread.wait.kind == "io" and needs_of(thread).channel == "writes" for thread in threads):
+        return "read all of the child's pipes as it runs, as `communicate()` does, or send its output to a file"
+    if IMPORT_LOCK in calls:
+        return "move the work that runs at import time into a function, and call it after the import"
+    if all(thread.wait and thread.wait.call in calls_served(thread) for thread in threads):
+        return "a task must not wait for other tasks of its own pool: give those a pool of their own"
+    if kinds == {"lock"} and all(thread.blocked_by or needs_of(thread).subject for thread in threads):
+        if len(threads) == 1:
+            return "do not take the lock a second time, or make it recursive"
+        if sites := [*dict.fromkeys(named(frame) for thread in threads if (frame := user_frame(thread.frames)))]:
+            return f"take the locks in the same order in {listed(sites[:_MOST_SITES])}"
     return None

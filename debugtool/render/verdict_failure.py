@@ -85,7 +85,7 @@ def gave_up(finding: Finding) -> list[str]:
     if not failed:
         return []
     first = min(failed, key=lambda actor: (actor.meaning == "peer", actor.failure.time))
-    error = first.failure.exceptions[0] if first.failure.exceptions else None
+    error = first.failure.exceptions[-1] if first.failure.exceptions else None
     text = raised(error) if error else _what(first)
     return [
         f"{actor_label([actor for actor in failed if actor.process.role == first.process.role])} then gave up: {text}"

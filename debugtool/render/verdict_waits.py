@@ -3,12 +3,21 @@
 from collections.abc import Callable, Hashable, Sequence
 
 from debugtool.analysis.actors import Absence, Actor
-from debugtool.analysis.collectives import in_flight, own_place_of, place_of, python_path, recorded, step_of
+from debugtool.analysis.collectives import (
+    are_in_several_groups,
+    in_flight,
+    own_place_of,
+    place_of,
+    python_path,
+    recorded,
+    step_of,
+)
 from debugtool.analysis.conclusion import has_inherited_its_lock
 from debugtool.analysis.errors import logged, logged_error
 from debugtool.analysis.family import grouped, ranks_of
 from debugtool.analysis.findings import Finding, Link
 from debugtool.analysis.glue import user_lines
+from debugtool.analysis.threads import needs_of
 from debugtool.analysis.waits import communicates
 from debugtool.frameworks import openmp
 from debugtool.frameworks.ascend import FORCE_STOP, UCE
@@ -91,7 +100,7 @@ def _stuck(finding: Finding, is_over: bool) -> list[str]:
 
 def _file_lock(actor: Actor) -> str:
     thread = actor.thread
-    file = thread and (thread.syscall_file or (thread.needs and thread.needs.subject))
+    file = thread and (thread.syscall_file or needs_of(thread).subject)
     return f"the lock on {file or 'that file'}"
 
 
@@ -186,7 +195,7 @@ def _among_all_ranks(actors: list[Actor], wait: str) -> str:
     if len(grouped(actors, step_of)) == 1:
         return f"all ranks {wait} in the same call, so none can be singled out"
     kinds = {actor.wait.kind for actor in actors if actor.wait}
-    is_crossed = len({entry.group for actor in actors for entry in in_flight(actor)}) > 1
+    is_crossed = are_in_several_groups(actors)
     if is_crossed or kinds <= {"send", "receive"} or len({actor.wait for actor in actors}) == 1:
         through = " through different process groups" if is_crossed else ""
         return f"the ranks {wait} for each other{through}: a deadlock with no single culprit"
@@ -293,9 +302,9 @@ def _link_sentence(group: list[Link], blamed: list[Actor], is_over: bool, within
         return f"{who} {waits} {place}; {_file_lock(waiter)} was taken by {whom}"
     if thread.gil == "holds" and not communicates(thread):
         waits = f"holds the GIL while it {waits}"
-    if wait.kind == "gil" or (wait.kind == "lock" and (thread.blocked_by or (thread.needs and thread.needs.subject))):
+    if wait.kind == "gil" or (wait.kind == "lock" and (thread.blocked_by or needs_of(thread).subject)):
         return f"{who} {waits} {place}, which {'it already' if target is waiter else whom} holds"
-    if thread.needs and thread.needs.channel == "writes":
+    if needs_of(thread).channel == "writes":
         return f"{who} {waits} {place}: that {_channel(waiter)} is full, and {whom} would have to read it"
     probably = "probably " if known == "guessed" else ""
     if place.startswith("in "):
