@@ -1,11 +1,13 @@
 """How `dbgrun report` scales with the number of ranks.
 
     python benchmarks/scale.py [RANKS]
+    python benchmarks/scale.py --against OTHER_PYTHON [RANKS]     beside the dbgrun of another environment
 
 The ranks are replicated from real captures in tests/recorded, so this measures merging, the verdict and the report,
 and no capture. It exits with 1 if a limit is missed. Needs an otherwise idle machine.
 """
 
+import argparse
 import os
 import re
 import subprocess
@@ -56,11 +58,13 @@ def write_parts(capture, folder, size, odd_rank, ranks_per_task):
         store.save(part, folder, board.part_file(task).name)
 
 
-def report(folder, form, output):
+def report(folder, form, output, python=sys.executable):
     """Seconds, processor seconds and peak bytes of the real command."""
     started = time.perf_counter()
     with open(output, "wb") as file:
-        process = subprocess.Popen([sys.executable, "-m", "debugtool", "report", folder, "--format", form], stdout=file)
+        process = subprocess.Popen(
+            [python, "-m", "debugtool", "report", folder, "--format", form], stdout=file, cwd="/"
+        )
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"dbgrun report {folder} failed")
@@ -93,6 +97,23 @@ def measure(capture, size):
     return figures
 
 
+def compare(other, size, rounds=5):
+    """Each dbgrun reads what it stored itself, and this one also what the other stored. They take turns."""
+    print("| Job | Read from | Format | Processor time | Peak memory |\n" + "|---" * 5 + "|")
+    for job, capture in CAPTURES.items():
+        with tempfile.TemporaryDirectory() as name:
+            own, theirs = Path(name, "own"), Path(name, "theirs")
+            for python, root in ((sys.executable, own), (other, theirs)):
+                subprocess.run([python, __file__, "--prepare", capture, root, str(size)], check=True)
+            rows = [(source, own / source, source) for source in ("a part for each host", "run.json")]
+            for label, path, source in [*rows, ("the other's run.json", theirs / "run.json", "run.json")]:
+                for form in ("text", "markdown", "html"):
+                    sides = ((path, sys.executable), (theirs / source, other))
+                    runs = [[report(at, form, os.devnull, python) for at, python in sides] for _ in range(rounds)]
+                    cpu, peak = (min(a[n] for a, _ in runs) / min(b[n] for _, b in runs) for n in (1, 2))
+                    print(f"| {job} | {label} | {form} | {cpu:.2f} | {peak:.2f} |", flush=True)
+
+
 def main(size):
     print(f"{size:,} ranks, replicated from real captures; growth is against {size // 10:,} ranks\n")
     print(
@@ -111,4 +132,12 @@ def main(size):
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 10_000))
+    parser = argparse.ArgumentParser()
+    parser.add_argument("ranks", nargs="?", type=int, default=10_000)
+    parser.add_argument("--against", metavar="OTHER_PYTHON")
+    parser.add_argument("--prepare", nargs=2, help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    if given.prepare:
+        prepare(given.prepare[0], Path(given.prepare[1]), given.ranks, given.ranks * 7 // 10 + 3)
+    else:
+        sys.exit(compare(given.against, given.ranks) if given.against else main(given.ranks))

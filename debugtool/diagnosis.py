@@ -1,25 +1,41 @@
 """Drawing a run's conclusions: the analysis finds them, and the renderer words them."""
 
-from debugtool.analysis.diagnose import diagnose
-from debugtool.analysis.injections import mark_recovered_injections
-from debugtool.analysis.signature import signature
+import zlib
+from pathlib import Path
+
 from debugtool.model import Run
-from debugtool.render.verdict import verdict_of
+
+# From this many processes on, the analysis would take a good part of the time of a report.
+_LARGE = 1000
+_RULES = ("analysis", "frameworks", "render")
 
 
 def judge(run: Run) -> Run:
     """Sets the verdict and the other conclusions, from nothing but the run's observations."""
+    from debugtool.analysis.diagnose import diagnose
+    from debugtool.analysis.injections import mark_recovered_injections
+    from debugtool.analysis.signature import signature
+    from debugtool.render.verdict import verdict_of
+
     diagnosis = diagnose(run)
     mark_recovered_injections(run)
     run.verdict = verdict_of(diagnosis, run)
     # With no stacks there is nothing to make a signature from.
     run.verdict.signature = None if run.trigger == "logs" else signature(run)
+    run.verdict.drawn_by = _checksum_of_rules() if len(run.processes) >= _LARGE else None
     return run
+
+
+def _checksum_of_rules() -> int:
+    files = sorted(file for folder in _RULES for file in Path(__file__).parent.glob(f"{folder}/*.py"))
+    return zlib.crc32(b"".join(file.read_bytes() for file in files))
 
 
 def judge_stored(run: Run) -> Run:
     """An old run gains from today's analysis, and keeps what it said when it was stored."""
     stored = run.verdict
+    if stored.drawn_by is not None and stored.drawn_by == _checksum_of_rules():
+        return run
     try:
         judge(run)
     except Exception as error:  # its stacks are worth a report all the same

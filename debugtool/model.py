@@ -288,7 +288,10 @@ class Process(Struct, omit_defaults=True):
 
     @property
     def main_thread(self) -> Thread | None:
-        return next((thread for thread in self.threads if thread.tid == self.pid), None)
+        for thread in self.threads:
+            if thread.tid == self.pid:
+                return thread
+        return None
 
 
 class ProcessKey(Struct, frozen=True, order=True):
@@ -320,6 +323,8 @@ class Verdict(Struct, omit_defaults=True):
     signature: str | None = None
     # What to look at or try, where the finding tells.
     next_step: str | None = None
+    # For a large run: a checksum of the code that drew these conclusions, which need not draw them again.
+    drawn_by: int | None = None
 
 
 class Injection(Struct, omit_defaults=True):

@@ -141,7 +141,10 @@ def decode(data: bytes) -> Run:
 def _parse(data: bytes) -> msgspec.Raw:
     """Checks the syntax alone, so that a broken file is not mistaken for a wrong field."""
     try:
-        text = data.decode(json.detect_encoding(data))
+        encoding = json.detect_encoding(data)
+        text: str | bytes = data.decode(encoding)
+        # One wide character makes the text four times the file's size, so it is dropped where the bytes will do.
+        text = data if encoding == "utf-8" else text
         if not text or text.isspace():
             raise DbgrunError("it is empty. Copy or download it again.")
         return msgspec.json.decode(text, type=msgspec.Raw)

@@ -142,7 +142,12 @@ def test_stored_run_gives_the_same_conclusions_when_it_is_read(seed):
 def test_ends_are_the_sets_that_lead_only_to_themselves(seed):
     chance = random.Random(seed)
     edges = {node: chance.sample(range(12), chance.choice([0, 1, 1, 2])) for node in range(12)}
-    graph = Graph(lambda node: [(target, "read") for target in edges[node]])
+
+    class Given(Graph):
+        def _edges_from(self, node):
+            return [(target, "read") for target in edges[node]]
+
+    graph = Given()
     reach = {node: frozenset(graph.reach([node])) for node in edges}
     expected = {reach[node] for node in reach[0] | reach[1] if all(node in reach[other] for other in reach[node])}
     assert {frozenset(end) for end in graph.ends([0, 1])} == expected
@@ -156,7 +161,7 @@ def test_graph_has_no_edge_for_each_pair_of_ranks(call, late):
         Run(trigger="hang", started=0, processes=[Process("h", n, n, "rank", [stacks[n]]) for n in range(1000)])
     )
     graph = JobGraph(run.processes, is_live=True)
-    nodes = graph.reach(graph.waiting_roots(), possible=True)
+    nodes = graph.reach(graph.waiting_roots, possible=True)
     assert len(nodes) > 1000 and sum(len(graph.edges(node)) for node in nodes) <= 2000
 
 

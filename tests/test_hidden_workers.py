@@ -10,7 +10,6 @@ from made_runs import py
 from debugtool import store
 from debugtool.analysis.chain import ExceptionFacts, ThrowEvent, ThrowFacts, throw_behind
 from debugtool.analysis.ranks import Identity, place
-from debugtool.analysis.waits import recognise_waits
 from debugtool.diagnosis import judge
 from debugtool.evidence import add_evidence, run_from_logs
 from debugtool.launch.options import Options
@@ -23,10 +22,7 @@ RECORDED = Path(__file__).parent / "recorded" / "frameworks"
 
 def analysed(name):
     """The recordings hold no verdict, no waits, and no failure marked as a consequence by the analysis."""
-    run = store.load(RECORDED / f"{name}.json")
-    for process in run.processes:
-        recognise_waits(process)
-    return judge(run)
+    return judge(store.load(RECORDED / f"{name}.json"))
 
 
 @pytest.mark.parametrize(

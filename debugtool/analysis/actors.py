@@ -1,7 +1,7 @@
 """The nodes of the graph: whatever can be held up or can fail, as it was when the job went wrong."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -11,10 +11,10 @@ from debugtool.analysis.family import RANK_ROLES, Family
 from debugtool.analysis.glue import user_lines
 from debugtool.analysis.graph import Known
 from debugtool.analysis.threads import communicating_thread, working_threads
-from debugtool.analysis.waits import call_behind, communicates
+from debugtool.analysis.waits import COMMUNICATION, call_in, communicates
 from debugtool.frameworks.facts import Meaning
 from debugtool.frameworks.python import SOME_COLLECTIVE
-from debugtool.model import Failure, Needs, Process, PythonException, Thread, Wait
+from debugtool.model import Collective, Failure, Needs, Process, PythonException, Thread, Wait
 
 # A capture shows the same event as a failure that is this many seconds away.
 SAME_EPISODE = 30.0
@@ -40,15 +40,23 @@ class Actor:
     error: PythonException | None = None
     # What a failure's text suggests.
     meaning: Meaning | None = None
+    wait: Wait | None = field(init=False)
+    # Flight Recorder's entries, unless the thread has moved since they were read, and those that are unfinished.
+    recorded: list[Collective] = field(init=False)
+    in_flight: Sequence[Collective] = field(init=False)
+
+    def __post_init__(self) -> None:
+        process, thread = self.process, self.thread
+        self.wait = thread.wait if thread else None
+        read = process.collectives_read
+        is_stale = read is not None and read < (process.captured or 0) - ((thread and thread.still) or 0)
+        self.recorded = [] if is_stale else process.collectives
+        self.in_flight = [entry for entry in self.recorded if not entry.finished] if self.recorded else ()
 
     @property
     def failure(self) -> Failure:
         assert self.process.failure
         return self.process.failure
-
-    @property
-    def wait(self) -> Wait | None:
-        return self.thread.wait if self.thread else None
 
 
 @dataclass(eq=False, slots=True)
@@ -64,7 +72,6 @@ class Hub:
     """Stands between many waiters and all that they need, so that there is no edge for each pair."""
 
     waiters: list[Actor] = field(default_factory=list)
-    is_collective: bool = False
     # The ranks that it is among. Empty for all.
     members: list[int] = field(default_factory=list)
 
@@ -86,6 +93,7 @@ class Actors:
         self._is_live = is_live
         self._threads: dict[int, Actor] = {}
         self._others: dict[tuple[int, State], Actor] = {}
+        self._failed: dict[int, Actor] = {}
         self._stand_ins: dict[int, Actor] = {}
         # In the order of time. Ctrl-C is nobody's failure, and no more is obeying a request to end.
         unprompted = (process for process in processes if process.failure and not process.failure.prompted)
@@ -96,6 +104,11 @@ class Actors:
         self._first_rank_failure = math.inf if is_live else first.failure.time if first else -math.inf
         # Whether the first rank to fail only found a peer gone, which no rank that is merely late brings about.
         self.peer_was_lost = first is not None and first.meaning == "peer"
+        # One that times out closes its connections, though, and its peers' errors can come before its own.
+        self.peer_was_lost &= all(actor.meaning != "timeout" for actor in self.failures)
+        # By rank's process: the actor that waits, or waited in vain, for other ranks on its behalf.
+        waiters = filter(None, map(self._communicating, self.ranks))
+        self.rank_waiters = {id(actor.process): actor for actor in waiters}
 
     def of_thread(self, process: Process, thread: Thread) -> Actor:
         if id(thread) not in self._threads:
@@ -109,11 +122,13 @@ class Actors:
         return self._others.setdefault((id(error), "thread_died"), Actor(process, "thread_died", error=error))
 
     def failed(self, process: Process) -> Actor:
-        if (id(process), "failed") not in self._others:
-            actor = self.in_state(process, "failed")
-            actor.meaning = meaning_of(process)
-            actor.thread = _as_it_waited(process, actor.failure, actor.meaning)
-        return self._others[id(process), "failed"]
+        actor = self._failed.get(id(process))
+        if actor is None:
+            assert process.failure
+            meaning = meaning_of(process)
+            thread = _as_it_waited(process, process.failure, meaning)
+            actor = self._failed[id(process)] = Actor(process, "failed", thread, meaning=meaning)
+        return actor
 
     def has_failed(self, process: Process) -> bool:
         return id(process) in self._failing
@@ -167,15 +182,19 @@ class Actors:
     def working(self, process: Process) -> list[Actor]:
         """Its stand-in and, if that is one of several threads that do its work, the others."""
         actor = self.stand_in(process)
-        if actor.state != "alive":
+        if actor.state != "alive" or (actor.thread and actor.thread.tid == process.pid):
             return [actor]
         return [self.of_thread(process, thread) for thread in working_threads(process)]
 
     def communicating(self, process: Process) -> Actor | None:
-        """The actor that waits, or waited in vain, for other ranks on the process's behalf."""
+        return self.rank_waiters.get(id(process))
+
+    def _communicating(self, process: Process) -> Actor | None:
         actor = self.stand_in(process)
         if actor.state == "failed":
             return actor if actor.meaning in ABOUT_RANKS else None
+        if communicates(actor.thread):
+            return actor
         thread = communicating_thread(process) if actor.state == "alive" else None
         return self.of_thread(process, thread) if thread else None
 
@@ -189,17 +208,15 @@ class Actors:
 
 
 def _as_it_waited(process: Process, failure: Failure, meaning: Meaning | None) -> Thread | None:
-    captured = communicating_thread(process)
-    if captured and meaning in (*ABOUT_RANKS, "mismatch"):
+    if meaning in (*ABOUT_RANKS, "mismatch") and (captured := communicating_thread(process)):
         return captured
     for exception in reversed(failure.exceptions):
         native = (exception.throw.rethrown, exception.throw.thrown) if exception.throw else ()
         for frames in (*(thread.frames for thread in native if thread), exception.frames):
-            thread = Thread(process.pid, None, "unmerged", frames, needs=Needs(rank=failure.peer))
-            call = call_behind(thread)
-            thread.wait = call and Wait(call.kind, call.name)
-            if communicates(thread) or (call and meaning == "expired"):
-                return thread
+            call = call_in(frames)
+            if call and (call.kind in COMMUNICATION or meaning == "expired"):
+                needs = None if failure.peer is None else Needs(rank=failure.peer)
+                return Thread(process.pid, None, "unmerged", frames, wait=Wait(call.kind, call.name), needs=needs)
     if meaning not in ABOUT_RANKS:
         return None
     # A watchdog aborts from a thread of its own, whose stack is not the user's.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from debugtool.analysis.actors import Absence, Actor, Hub, Node
-from debugtool.analysis.collectives import Vote, in_flight, operation_of, outvoted, own_place_of, vote
+from debugtool.analysis.collectives import Vote, operation_of, outvoted, own_place_of, vote
 from debugtool.analysis.error_edges import is_bare_exit, likeness
 from debugtool.analysis.errors import ABOUT_RANKS, logged, logged_error
 from debugtool.analysis.family import RANK_ROLES, grouped
@@ -25,7 +25,7 @@ def find_cause(graph: JobGraph, roots: list[Actor], hosts: Iterable[Host]) -> Fi
     ends = [_finding_at(graph, end) for end in graph.ends(roots)]
     if not ends:
         return None
-    needed = {target for node in graph.reach(roots) for target in graph.needs(node)}
+    needed = {target for node in graph.reach(roots) for target in graph.needs(node)} if ends[1:] else set()
     ends.sort(key=lambda end: _precedence(end, needed))
     finding = ends[0]
     if finding.shape != "circle":
@@ -75,9 +75,9 @@ def _links_within(graph: JobGraph, end: list[Node], actors: list[Actor]) -> list
     through = {hub: graph.needs(hub)[:2] for hub in end if isinstance(hub, Hub)}
     links = []
     for actor in actors:
-        steps = [(target, known) for target, known in graph.edges(actor) if known != "possible"]
-        target, known = next((step for step in steps if step[0] is not actor), steps[0])
-        target = next((each for each in through.get(target, ()) if each is not actor), target)  # type: ignore[arg-type]
+        target, known = graph.edges(actor)[0]
+        if isinstance(target, Hub):
+            target = through[target][-1 if through[target][0] is actor else 0]
         links.append(Link(actor, target if isinstance(target, Actor) else actor, known))
     return links
 
@@ -142,7 +142,7 @@ def _kind_of(actor: Actor) -> object:
 def _add_victims(graph: JobGraph, finding: Finding, roots: list[Actor]) -> None:
     actors = graph.actors
     # Ranks that were only waiting when the job failed are victims too.
-    waiters = filter(None, map(actors.communicating, actors.ranks))
+    waiters = actors.rank_waiters.values()
     ends: list[Node] = [*finding.causes, *finding.absences]
     ends += finding.others if finding.shape in ("stuck", "failure", "logged") else ()
     steps = graph.leading_to(ends, graph.reach([*roots, *actors.failures, *waiters]))
@@ -183,9 +183,9 @@ def _compare_calls(graph: JobGraph, finding: Finding) -> None:
     """Whichever rank noticed that the calls do not fit together is no more at fault than its peers."""
     actors = graph.actors
     ranks = (actors.communicating(process) or actors.stand_in(process) for process in actors.ranks)
-    finding.compared = [actor for actor in ranks if actor.thread or in_flight(actor)]
-    flying = [actor for actor in finding.compared if in_flight(actor)]
-    if len({(entry.group, entry.sequence) for actor in flying for entry in in_flight(actor)[:1]}) == 1:
+    finding.compared = [actor for actor in ranks if actor.thread or actor.in_flight]
+    flying = [actor for actor in finding.compared if actor.in_flight]
+    if len({(entry.group, entry.sequence) for actor in flying for entry in actor.in_flight[:1]}) == 1:
         odd = outvoted(grouped(flying, operation_of))
         finding.vote = Vote(odd, "outvoted") if odd else None
 
@@ -195,10 +195,7 @@ def _could_lose_a_peer(finding: Finding) -> bool:
     if finding.shape == "stuck":
         return finding.causes[0].wait is not None and not communicates(finding.causes[0].thread)
     if finding.shape in ("circle", "odd"):
-        # A rank that times out closes its connections before its own error is raised.
-        return any(
-            actor.meaning == "timeout" for actor in (*finding.causes, *(link.waiter for link in finding.victims))
-        )
+        return False
     return finding.absence is None or finding.absence.why != "out_of_view"
 
 

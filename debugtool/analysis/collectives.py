@@ -5,27 +5,17 @@ from collections.abc import Hashable
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+import msgspec
+
 from debugtool.analysis.actors import Actor
 from debugtool.analysis.family import grouped
 from debugtool.analysis.glue import is_telling, own_frames, user_lines
-from debugtool.model import Collective, Frame, Frames
+from debugtool.model import Frame, Frames
 
 
 class Vote(NamedTuple):
     odd: list[Actor]
     by: Literal["at_exit", "behind", "outvoted"]
-
-
-def recorded(actor: Actor) -> list[Collective]:
-    """Flight Recorder's entries, unless the thread has moved since they were read."""
-    process, still = actor.process, actor.thread.still if actor.thread else None
-    read, captured = process.collectives_read, process.captured
-    is_stale = read is not None and captured is not None and read < captured - (still or 0)
-    return [] if is_stale else process.collectives
-
-
-def in_flight(actor: Actor) -> list[Collective]:
-    return [entry for entry in recorded(actor) if not entry.finished]
 
 
 @lru_cache(maxsize=16_384)
@@ -53,7 +43,7 @@ def place_of(actor: Actor) -> Hashable:
 
 
 def operation_of(actor: Actor) -> Hashable:
-    return tuple((entry.group, entry.sequence, entry.operation, str(entry.sizes)) for entry in in_flight(actor))
+    return msgspec.json.encode([(each.group, each.sequence, each.operation, each.sizes) for each in actor.in_flight])
 
 
 def step_of(actor: Actor) -> Hashable:
@@ -62,7 +52,7 @@ def step_of(actor: Actor) -> Hashable:
 
 
 def are_in_several_groups(actors: list[Actor]) -> bool:
-    return len({entry.group for actor in actors for entry in in_flight(actor)}) > 1
+    return len({entry.group for actor in actors for entry in actor.in_flight}) > 1
 
 
 def vote(actors: list[Actor]) -> Vote | None:
@@ -72,7 +62,7 @@ def vote(actors: list[Actor]) -> Vote | None:
     if behind := _lagging(actors):
         return Vote(behind, "behind")
     # A rank may well come to the same operation by other lines, so the recorder is asked first.
-    for key in (operation_of, step_of) if all(map(in_flight, actors)) else (step_of,):
+    for key in (operation_of, step_of) if all(actor.in_flight for actor in actors) else (step_of,):
         if odd := outvoted(grouped(actors, key)):
             return Vote(odd, "outvoted")
     return None
@@ -87,8 +77,8 @@ def outvoted(groups: list[list[Actor]]) -> list[Actor]:
 def _lagging(actors: list[Actor]) -> list[Actor]:
     """Ranks that have not reached a collective which others are in, unless those others keep them waiting in turn."""
     furthest: dict[str, int] = defaultdict(int)
-    for entry in (entry for actor in actors for entry in in_flight(actor)):
+    for entry in (entry for actor in actors for entry in actor.in_flight):
         furthest[entry.group] = max(furthest[entry.group], entry.sequence)
     if len(furthest) != 1:
         return []
-    return [actor for actor in actors if any(each.sequence < furthest.get(each.group, 0) for each in recorded(actor))]
+    return [actor for actor in actors if any(each.sequence < furthest.get(each.group, 0) for each in actor.recorded)]

@@ -61,8 +61,8 @@ def assess_run(run: Run) -> Progress:
 
 def _prepare(run: Run) -> list[list[Process]]:
     everyone = [*run.processes, *run.programs]
+    recognise_waits(everyone)
     for process in everyone:
-        recognise_waits(process)
         if failure := process.failure:
             if failure.prompted is None:
                 _migrate(process, failure)
@@ -88,7 +88,7 @@ def _finding(graph: JobGraph, run: Run, *, is_watched: bool) -> Finding | None:
     roots = [actor for actor in actors.failures if _is_the_jobs(graph, actor, run, is_watched)]
     roots = [actors.stand_in(actor.process) for actor in roots]
     if is_watched:
-        roots += graph.waiting_roots()
+        roots += graph.waiting_roots
     if roots:
         roots += (actor for actor in graph.errors.broken_devices if _broke_in_time(actor, roots, run))
     finding = find_cause(graph, list(dict.fromkeys(roots)), run.hosts)
@@ -168,11 +168,11 @@ def _mark(graph: JobGraph, finding: Finding | None) -> None:
             actor = graph.actors.failed(process)
             answers = not graph.actors.has_failed(process) or actor.meaning in ABOUT_RANKS or graph.needs(actor)
             failure.consequence = bool(answers) and id(process) not in own
-        tids = involved.get(id(process))
-        if tids is None:
+        tids = involved.get(id(process), [])
+        if not tids and (process.failure is None or process.failure.kind == "killed"):
             threads = (communicating_thread(process), *working_threads(process))
             tids = [thread.tid for thread in threads if thread and thread.tid is not None]
-        process.focus = () if set(tids) <= {process.pid} else tuple(dict.fromkeys(tids))[:_MOST_FOCUSED]
+        process.focus = () if tids.count(process.pid) == len(tids) else tuple(dict.fromkeys(tids))[:_MOST_FOCUSED]
 
 
 def _asides(graph: JobGraph, finding: Finding | None, is_watched: bool) -> list[Actor]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from debugtool.analysis.actors import Actor, Actors, Edge
 from debugtool.analysis.errors import ABOUT_RANKS, is_behind, logged_error
@@ -12,6 +12,7 @@ from debugtool.analysis.local_edges import LocalEdges
 from debugtool.analysis.rank_edges import RankEdges
 from debugtool.analysis.waits import communicates
 from debugtool.frameworks.ascend import UCE
+from debugtool.model import Frames
 
 # A process that fails within this many seconds of another may have failed because of it.
 SOON_AFTER = 10.0
@@ -22,11 +23,15 @@ _NOTICED_LATE = 1.0
 def likeness(actor: Actor) -> Hashable:
     """Equal for processes that failed in the same way."""
     failure = actor.failure
-    frames = failure.exceptions[0].frames if failure.exceptions else failure.thread.frames if failure.thread else ()
+    frames = failure.exceptions[0].frames if failure.exceptions else failure.thread.frames if failure.thread else None
+    types = tuple([exception.type for exception in failure.exceptions])
+    return actor.process.role, failure.kind, failure.signal, failure.recovered, types, frames and _sites(frames)
+
+
+@lru_cache(maxsize=4096)
+def _sites(frames: Frames) -> Hashable:
     # An asynchronous framework raises everything from one line of its own, so the user's line counts too.
-    places = [frame and (frame.function, frame.line) for frame in (telling_frame(frames), python_site(frames))]
-    types = tuple(exception.type for exception in failure.exceptions)
-    return actor.process.role, failure.kind, failure.signal, failure.recovered, types, *places
+    return tuple(frame and (frame.function, frame.line) for frame in (telling_frame(frames), python_site(frames)))
 
 
 def is_bare_exit(actor: Actor) -> bool:

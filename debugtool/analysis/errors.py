@@ -1,7 +1,6 @@
 """What an error's text, or a log, suggests about its cause. A suggestion stands only if the graph finds that cause."""
 
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import get_args
 
@@ -27,7 +26,8 @@ def meaning_of_text(type_name: str, message: str) -> Meaning | None:
     return next((error.meaning for error in _ERRORS if re.search(error.text, text)), None)
 
 
-def meaning_of_chain(texts: Sequence[tuple[str, str]]) -> Meaning | None:
+@lru_cache(maxsize=1024)
+def meaning_of_chain(*texts: tuple[str, str]) -> Meaning | None:
     """`texts` is a cause chain, last first. Its root decides: clean-up that fails afterwards changes nothing."""
     meanings = [meaning_of_text(*text) for text in texts]
     if meanings and meanings[0] in ("quit", "interrupt", "child"):
@@ -56,10 +56,10 @@ def meaning_of(process: Process) -> Meaning | None:
 
 def _meaning_of_exceptions(failure: Failure) -> Meaning | None:
     last, root = failure.exceptions[0], failure.exceptions[-1]
-    meaning = meaning_of_chain([(exception.type, exception.message) for exception in failure.exceptions])
-    is_on_purpose = any((frame.source or "").startswith("raise") for frame in last.frames[:1])
-    if meaning is None and is_on_purpose and meaning_of_text(root.type, root.message) == "expired":
-        return "expired"
+    meaning = meaning_of_chain(*[(exception.type, exception.message) for exception in failure.exceptions])
+    if meaning is None and meaning_of_text(root.type, root.message) == "expired":
+        is_on_purpose = any((frame.source or "").startswith("raise") for frame in last.frames[:1])
+        return "expired" if is_on_purpose else None
     return meaning
 
 

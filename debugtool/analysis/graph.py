@@ -1,7 +1,8 @@
 """A graph of who needs whom, and where its edges end. It knows nothing of what the nodes are."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from typing import Generic, Literal, TypeVar
 
 Node = TypeVar("Node", bound=Hashable)
@@ -14,27 +15,35 @@ Node = TypeVar("Node", bound=Hashable)
 Known = Literal["read", "inferred", "guessed", "possible"]
 
 
-class Graph(Generic[Node]):
+class Graph(ABC, Generic[Node]):
     """A node's edges are asked for when it is first reached, so what nobody needs costs nothing."""
 
-    def __init__(self, edges_of: Callable[[Node], Iterable[tuple[Node, Known]]]) -> None:
-        self._edges_of = edges_of
+    def __init__(self) -> None:
         self._edges: dict[Node, list[tuple[Node, Known]]] = {}
+        self._needs: dict[Node, list[Node]] = {}
+
+    @abstractmethod
+    def _edges_from(self, node: Node) -> list[tuple[Node, Known]]: ...
 
     def edges(self, node: Node) -> list[tuple[Node, Known]]:
-        if node not in self._edges:
-            self._edges[node] = list(self._edges_of(node))
-        return self._edges[node]
+        edges = self._edges.get(node)
+        if edges is None:
+            edges = self._edges[node] = self._edges_from(node)
+            self._needs[node] = [target for target, known in edges if known != "possible"]
+        return edges
 
     def needs(self, node: Node) -> list[Node]:
-        return [target for target, known in self.edges(node) if known != "possible"]
+        """Where its edges lead, but for those that are only possible."""
+        if node not in self._needs:
+            self.edges(node)
+        return self._needs[node]
 
     def reach(self, starts: Iterable[Node], *, possible: bool = False) -> list[Node]:
         """The starts and all that they lead to, nearest first."""
         found = list(seen := dict.fromkeys(starts))
         for node in found:
-            for target, known in self.edges(node):
-                if target not in seen and (possible or known != "possible"):
+            for target in [edge[0] for edge in self.edges(node)] if possible else self.needs(node):
+                if target not in seen:
                     seen[target] = None
                     found.append(target)
         return found
@@ -67,7 +76,7 @@ class Graph(Generic[Node]):
                         continue
                     component, open_nodes[depth:] = open_nodes[depth:], []
                     members = set(component)
-                    if all(members.issuperset(self.needs(member)) for member in component):
+                    if all(map(members.issuperset, map(self.needs, component))):
                         ends.append(component)
                     for member in component:
                         del lowest[member]

@@ -1,5 +1,7 @@
 """The graph of one attempt: its actors, and the edges of every kind between them."""
 
+from functools import cached_property
+
 from debugtool.analysis.actors import Absence, Actor, Actors, Edge, Hub, Node
 from debugtool.analysis.error_edges import ErrorEdges
 from debugtool.analysis.errors import logged
@@ -12,7 +14,7 @@ from debugtool.model import Process
 
 class JobGraph(Graph[Node]):
     def __init__(self, processes: list[Process], *, is_live: bool) -> None:
-        super().__init__(self._edges_from)
+        super().__init__()
         self.actors = Actors(processes, is_live=is_live)
         self.local = LocalEdges(self.actors)
         self._ranks = RankEdges(self.actors)
@@ -34,6 +36,7 @@ class JobGraph(Graph[Node]):
             return self._ranks.of_waiter(node) if node.process.role == "rank" else []
         return self.local.of_thread(node, node.thread)
 
+    @cached_property
     def waiting_roots(self) -> list[Actor]:
         """The actors whose progress is the job's progress."""
         roots = []

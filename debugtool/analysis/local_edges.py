@@ -6,6 +6,7 @@ from debugtool.analysis.actors import Actor, Actors, Edge, Hub, edges_to
 from debugtool.analysis.family import is_bookkeeper
 from debugtool.analysis.open_waits import OpenWait
 from debugtool.analysis.threads import is_pacing, needs_of, provided_by, runs_a_task
+from debugtool.analysis.waits import is_idle
 from debugtool.frameworks.python import STOP_SIGNAL
 from debugtool.model import Process, Thread
 
@@ -45,12 +46,15 @@ class LocalEdges:
 
     def beside(self, process: Process) -> Iterator[Actor]:
         """What else is at work in and below a process, and would be lost if the job were ended."""
-        below = (child for child in self._family.descendants(process) if child.role != "rank")
-        actors = (actor for each in (process, *below) for actor in self._at_work(each))
-        return (actor for actor in actors if actor.thread and not is_pacing(actor.thread))
+        for each in (process, *self._family.descendants(process)):
+            if each is process or each.role != "rank":
+                yield from (actor for actor in self._at_work(each) if actor.thread and not is_pacing(actor.thread))
 
     def _at_work(self, process: Process) -> Iterator[Actor]:
         for thread in process.threads if self._actors.is_present(process) else ():
-            counts = thread.tid == process.pid or thread.busy if process.program else runs_a_task(thread)
+            if process.program:
+                counts = thread.tid == process.pid or thread.busy
+            else:
+                counts = not is_idle(thread) and runs_a_task(thread)
             if counts and not provided_by(thread).only_reports:
                 yield self._actors.of_thread(process, thread)

@@ -20,7 +20,7 @@ def assess(graph: JobGraph, stalled: float | None) -> Progress:
     actors = graph.actors
     if not actors.principals:
         return Progress("undecided", "nothing_captured")
-    roots = graph.waiting_roots()
+    roots = list(graph.waiting_roots)
     # A process that has failed and is still there may be on its way out.
     roots += (
         actors.of_thread(root.process, main)
@@ -31,7 +31,9 @@ def assess(graph: JobGraph, stalled: float | None) -> Progress:
     services = [process for process in actors.family.processes if process.role in ("server", "scheduler")]
     beside = (node for process in (*actors.principals, *services) for node in graph.local.beside(process))
     needed = set(awaited)
-    around = [node for node in graph.reach([*awaited, *beside], possible=True) if node not in needed]
+    possible = (target for node in awaited for target, known in graph.edges(node) if known == "possible")
+    starts = [node for node in (*possible, *beside) if node not in needed]
+    around = [node for node in graph.reach(starts, possible=True) if node not in needed]
     ranks_wait = any(communicates(root.thread) for root in roots)
     judge = _Judge(graph, max(_REACH, 10 * (stalled or 0)), ranks_wait, roots)
 

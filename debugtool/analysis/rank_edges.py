@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from functools import cached_property
 
 from debugtool.analysis.actors import Absence, Actor, Actors, Edge, Hub, Node
-from debugtool.analysis.collectives import in_flight, place_of, recorded
+from debugtool.analysis.collectives import place_of
 from debugtool.analysis.errors import logged, logged_error, logged_waits
 from debugtool.analysis.family import grouped
 from debugtool.analysis.glue import user_lines
@@ -39,15 +39,18 @@ class RankEdges:
 
     def _collectives(self, waiter: Actor) -> list[tuple[Hub, Known]]:
         """Without Flight Recorder, every collective is taken to be among all the ranks."""
-        entries = in_flight(waiter)
-        if not entries and waiter.wait and waiter.wait.kind == "device" and recorded(waiter):
+        entries = waiter.in_flight
+        if not entries and waiter.wait and waiter.wait.kind == "device" and waiter.recorded:
             return []  # it waits for a kernel of its own
-        known: Known = "read" if entries else "inferred"
-        groups = {(entry.group, entry.members[0]) if entry.members else None: entry.members for entry in entries}
-        return [
-            (self._hubs.setdefault(key, Hub(is_collective=True, members=members)), known)
-            for key, members in (groups or {None: []}).items()
-        ]
+        if not entries:
+            return [(self._hub(None, []), "inferred")]
+        keys = ((entry.group, entry.members[0]) if entry.members else None for entry in entries)
+        return [(self._hub(key, entry.members), "read") for key, entry in zip(keys, entries, strict=True)]
+
+    def _hub(self, key: Hashable, members: list[int]) -> Hub:
+        if key not in self._hubs:
+            self._hubs[key] = Hub(members=members)
+        return self._hubs[key]
 
     def of_waiter(self, waiter: Actor) -> list[Edge]:
         thread = waiter.thread
@@ -127,8 +130,8 @@ class RankEdges:
     def _has_queued(self, process: Process, waiter: Actor) -> bool:
         """It has entered the collective without waiting for it."""
         actor = self._actors.stand_in(process)
-        own = {(entry.group, entry.sequence) for entry in in_flight(actor)} if actor.state == "alive" else set()
-        return any((entry.group, entry.sequence) in own for entry in in_flight(waiter))
+        own = {(entry.group, entry.sequence) for entry in actor.in_flight} if actor.state == "alive" else set()
+        return any((entry.group, entry.sequence) in own for entry in waiter.in_flight)
 
     def _missing(self, hub: Hub) -> list[Edge]:
         missing = [rank for rank in hub.members or range(self._size) if rank not in self._by_number]

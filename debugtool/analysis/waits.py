@@ -1,8 +1,10 @@
 """Recognising the call that a thread is blocked in."""
 
 import re
+from collections.abc import Hashable, Iterable
 from functools import lru_cache
 from itertools import takewhile
+from operator import attrgetter
 
 from debugtool.analysis.glue import INTERPRETER, glue_kind, in_system_library, in_transport, own_frames, user_frame
 from debugtool.analysis.names import short_function
@@ -27,7 +29,7 @@ _WAITING_MODULES = re.compile(
 )
 # Its number differs from run to run.
 _NUMBERED = re.compile(r"^(pipe|socket):\[\d+\]$")
-_NOTHING_READ = Needs()
+_STATE_OF = attrgetter("syscall", "syscall_file", "loop", "motion", "busy", "needs")
 _RELAY_DEPTH = 12
 
 
@@ -49,16 +51,26 @@ def is_waiting_module(file: str) -> bool:
     return bool(_WAITING_MODULES.search(file))
 
 
-def recognise_waits(process: Process) -> None:
+def recognise_waits(processes: Iterable[Process]) -> None:
     """A wait that an earlier release stored stays where today's tables find none."""
-    failure = process.failure
-    # The thread that reported an exception is stored with the traceback for its stack. It waits there no longer.
-    traceback = failure.exceptions[0].frames if failure and failure.exceptions else None
-    for thread in process.threads:
-        if thread.syscall or thread.frames != traceback:
-            thread.wait = wait = recognise_wait(thread, is_main=thread.tid == process.pid) or thread.wait
-            if wait and wait.kind == "gil":
-                thread.gil = "waits"
+    # Ranks share their stacks, so there are few different cases.
+    known: dict[Hashable, Wait | None] = {}
+    for process in processes:
+        failure = process.failure
+        # The thread that reported an exception is stored with the traceback for its stack. It waits there no longer.
+        traceback = failure.exceptions[0].frames if failure and failure.exceptions else None
+        for thread in process.threads:
+            is_main = thread.tid == process.pid
+            case = id(thread.frames), _STATE_OF(thread), thread.sleep_left is None, not thread.blocked_by, is_main
+            if case not in known:
+                known[case] = recognise_wait(thread, is_main=is_main)
+            if (wait := known[case]) and (thread.syscall or thread.frames != traceback):
+                thread.wait = wait
+                thread.gil = "waits" if wait.kind == "gil" else thread.gil
+        _follow_relay(process)
+
+
+def _follow_relay(process: Process) -> None:
     main = process.main_thread
     if main and process.role == "rank" and (relay := _relay_in(main.frames)):
         others = [thread for thread in process.threads if thread is not main]
@@ -76,38 +88,14 @@ def _is_in(frames: Frames, function: str) -> bool:
 
 
 def recognise_wait(thread: Thread, *, is_main: bool) -> Wait | None:
-    # One round of a polling loop can itself block for good.
-    loop = None if thread.motion == "stuck" and thread.sleep_left is None and thread.syscall else thread.loop
-    is_held_up = thread.blocked_by is not None
-    wait = _wait(thread.frames, thread.syscall, thread.syscall_file, loop, thread.needs, is_held_up, is_main)
-    # A thread that computes is often stopped in the middle of some quick system call.
-    return (
-        None
-        if thread.busy
-        and wait
-        and wait.kind == "io"
-        and not (thread.needs and thread.needs.channel)
-        and thread.sleep_left is None
-        else wait
-    )
-
-
-@lru_cache(maxsize=4096)
-def _wait(
-    frames: Frames,
-    syscall: str | None,
-    file: str | None,
-    loop: str | None,
-    needs: Needs | None,
-    is_held_up: bool,
-    is_main: bool,
-) -> Wait | None:
-    needs = needs or _NOTHING_READ
+    frames, syscall, file, needs = thread.frames, thread.syscall, thread.syscall_file, thread.needs or Needs()
     if syscall == "stopped":
         return Wait("sleep", STOP_SIGNAL) if is_main else None
     if syscall == "futex" and _waits_for_gil(frames):
         return Wait("gil", GIL)
-    if loop == "polling" or (loop == "sleeping" and syscall):
+    # One round of a polling loop can itself block for good.
+    is_blocked = syscall and thread.motion == "stuck" and thread.sleep_left is None
+    if not is_blocked and (thread.loop == "polling" or (thread.loop == "sleeping" and syscall)):
         return Wait("poll", POLLING)
     head = list(takewhile(lambda frame: frame.kind == "native", frames))
     if head and not syscall and not any(map(in_transport, head)):
@@ -129,7 +117,9 @@ def _wait(
         wait = _SYSCALLS.get(syscall) or Wait("io", syscall + target)
     else:
         return None
-    has_a_purpose = is_held_up or wait.call == MUTEX or needs.channel == "writes" or user_frame(frames)
+    if thread.busy and wait.kind == "io" and not needs.channel and thread.sleep_left is None:
+        return None  # a thread that computes is often stopped in the middle of some quick system call
+    has_a_purpose = thread.blocked_by or wait.call == MUTEX or needs.channel == "writes" or user_frame(frames)
     return Wait("idle", wait.call) if not has_a_purpose and _has_no_task(frames, wait, is_main) else wait
 
 
@@ -163,7 +153,12 @@ def calls_served(thread: Thread) -> frozenset[str]:
 
 def call_behind(thread: Thread) -> Call | None:
     """What is known of the call that the thread is in, also where its wait is named for a loop around that call."""
-    return _first_fit(thread.frames, primitives=False) or _first_fit(thread.frames, primitives=True)
+    return call_in(thread.frames)
+
+
+@lru_cache(maxsize=4096)
+def call_in(frames: Frames) -> Call | None:
+    return _first_fit(frames, primitives=False) or _first_fit(frames, primitives=True)
 
 
 @lru_cache(maxsize=4096)

@@ -1,5 +1,6 @@
 """`dbgrun report`."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -40,6 +41,8 @@ def command(paths: tuple[Path, ...], logs: tuple[Path, ...], form: Form, all_fra
       dbgrun report core.4242
       dbgrun report --logs ~/ascend/log
     """
+    # A large run is millions of objects that all live to the end, which each collection would walk in vain.
+    gc.disable()
     run = _load(paths, logs)
     if form == "text":
         print_report(run, sys.stdout, all_frames=all_frames)

@@ -59,7 +59,7 @@ class Incident:
         """What the text of its Python exception suggests."""
         from debugtool.analysis.errors import meaning_of_chain
 
-        return meaning_of_chain([(entry["type"], entry["message"]) for entry in self.exceptions])
+        return meaning_of_chain(*((entry["type"], entry["message"]) for entry in self.exceptions))
 
 
 class Member(Subject):

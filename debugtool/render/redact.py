@@ -7,13 +7,14 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any, get_args
 
 from msgspec import Struct
 from msgspec.structs import fields, replace
 
 from debugtool.analysis.names import base_name, short_function
-from debugtool.model import Frames, Host, LogExcerpt, Run
+from debugtool.model import Frames, Host, LogExcerpt, Run, Thread
 from debugtool.render.identities import Identities
 from debugtool.render.secrets import MASK, mask_secrets, mask_value, secret_in_word
 
@@ -37,10 +38,13 @@ class _Redactor:
         self._text = cache(self._uncached_text)
         self._frame = cache(self._struct)
         self._frames = cache(lambda frames: Frames(map(self._frame, frames)))
+        self._thread_changes: dict[tuple[Any, ...], dict[str, Any]] = {}
+        command = cache(self._command)
         self._rules: dict[str, Callable[[Any], Any]] = {
             "host": lambda name: self._identities.stand_in("host", name),
             "hosts": lambda hosts: [self._host(host) for host in hosts],
-            "command": self._command,
+            "threads": self._threads,
+            "command": lambda words: command(tuple(words)),
             "source": self._source,
             "arguments": self._variables,
             "locals": self._variables,
@@ -72,6 +76,17 @@ class _Redactor:
         }
         return replace(struct, **changes)
 
+    def _threads(self, threads: list[Thread]) -> list[Thread]:
+        """Ranks' threads differ in their numbers, and hardly ever in their text."""
+        redacted = []
+        for thread in threads:
+            texts = _THREAD_TEXTS(thread)
+            if texts not in self._thread_changes:
+                clean = _THREAD_TEXTS(self._struct(thread))
+                self._thread_changes[texts] = dict(zip(_text_fields(Thread), clean, strict=True))
+            redacted.append(replace(thread, **self._thread_changes[texts]))
+        return redacted
+
     def _uncached_text(self, text: str) -> str:
         return self._identities.replace_in(mask_secrets(self._given_secrets.sub(MASK, text)))
 
@@ -84,7 +99,7 @@ class _Redactor:
     def _variables(self, pairs: Any) -> tuple[tuple[str, str], ...]:
         return tuple((name, self._text(mask_value(name, value))) for name, value in pairs)
 
-    def _command(self, words: list[str]) -> list[str]:
+    def _command(self, words: tuple[str, ...]) -> list[str]:
         return [self._word(before, word) for before, word in pairwise(["", *words])]
 
     def _word(self, before: str, word: str) -> str:
@@ -118,6 +133,9 @@ def _holds_text(annotation: Any) -> bool:
     if arguments := get_args(annotation):
         return any(map(_holds_text, arguments))
     return isinstance(annotation, type) and issubclass(annotation, str | Struct | Frames)
+
+
+_THREAD_TEXTS = attrgetter(*_text_fields(Thread))
 
 
 def _given_secrets(run: Run) -> re.Pattern[str]:

@@ -5,11 +5,9 @@ from collections.abc import Callable, Hashable, Sequence
 from debugtool.analysis.actors import Absence, Actor
 from debugtool.analysis.collectives import (
     are_in_several_groups,
-    in_flight,
     own_place_of,
     place_of,
     python_path,
-    recorded,
     step_of,
 )
 from debugtool.analysis.conclusion import has_inherited_its_lock
@@ -320,7 +318,7 @@ def _channel(actor: Actor) -> str:
 
 
 def _recorded(actor: Actor, prefix: str) -> str:
-    entry = next(iter(in_flight(actor) or recorded(actor)), None)
+    entry = next(iter(actor.in_flight or actor.recorded), None)
     if entry is None:
         return ""
     sizes = f" of sizes {entry.sizes}" if entry.sizes else ""
@@ -329,10 +327,10 @@ def _recorded(actor: Actor, prefix: str) -> str:
 
 def recorder_lines(finding: Finding) -> list[str]:
     actors = (*finding.causes, *finding.compared, *(link.waiter for link in finding.victims))
-    ranks = {id(actor.process): actor for actor in actors if recorded(actor)}
-    groups = grouped(ranks.values(), lambda actor: (_recorded(actor, ""), not in_flight(actor)))
+    ranks = {id(actor.process): actor for actor in actors if actor.recorded}
+    groups = grouped(ranks.values(), lambda actor: (_recorded(actor, ""), not actor.in_flight))
     return [
         f"Flight Recorder: {ranks_label(ranks_of(actor.process for actor in group))} "
-        f"{_recorded(group[0], 'in ' if in_flight(group[0]) else 'finished ')}"
+        f"{_recorded(group[0], 'in ' if group[0].in_flight else 'finished ')}"
         for group in groups[: 2 * _MOST_GROUPS]
     ]

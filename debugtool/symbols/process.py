@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from debugtool.analysis.ranks import Placement
-from debugtool.analysis.waits import recognise_waits
 from debugtool.capture.programs import ProgramSnapshot
 from debugtool.capture.subject import Subject
 from debugtool.model import Needs, Process, Thread
@@ -38,7 +37,6 @@ class Describer:
             process.captured = snapshot.time
             process.notes += snapshot.notes
             add_needs(process, snapshot, self._holders)
-        recognise_waits(process)
         return process
 
     def _threads(self, subject: Subject) -> list[Thread]:
