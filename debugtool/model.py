@@ -76,7 +76,8 @@ class Frames(Sequence[Frame]):
         return f"Frames({list(self._frames)!r})"
 
 
-class Wait(Struct, frozen=True):
+# gc=False makes each of these smaller. They form trees, so the collector has nothing to find in them.
+class Wait(Struct, frozen=True, gc=False):
     """The blocking call that a thread is in, under the name that its user knows, such as `all_reduce`."""
 
     kind: WaitKind
@@ -113,7 +114,7 @@ class Provides(Struct, frozen=True, omit_defaults=True):
     only_reports: bool = False
 
 
-class Thread(Struct, omit_defaults=True):
+class Thread(Struct, omit_defaults=True, gc=False):
     """A thread's stack at one moment. Unmerged, it holds the native frames and then the Python ones."""
 
     tid: int | None
@@ -147,7 +148,7 @@ class Thread(Struct, omit_defaults=True):
     provides: Provides | None = None
 
 
-class Throw(Struct, omit_defaults=True):
+class Throw(Struct, omit_defaults=True, gc=False):
     """A C++ exception: where it was thrown and, if it was stored and thrown again, where that happened."""
 
     type: str
@@ -156,7 +157,7 @@ class Throw(Struct, omit_defaults=True):
     rethrown: Thread | None = None
 
 
-class PythonException(Struct, omit_defaults=True):
+class PythonException(Struct, omit_defaults=True, gc=False):
     type: str
     message: str
     frames: Frames
@@ -169,7 +170,7 @@ class PythonException(Struct, omit_defaults=True):
     time: float | None = None
 
 
-class Failure(Struct, omit_defaults=True):
+class Failure(Struct, omit_defaults=True, gc=False):
     """How one process went wrong."""
 
     kind: Literal["exception", "crash", "killed", "exit"]
@@ -199,7 +200,7 @@ class Failure(Struct, omit_defaults=True):
     peer: int | None = None
 
 
-class CaughtThrows(Struct):
+class CaughtThrows(Struct, gc=False):
     """C++ exceptions from one place that the program handled."""
 
     type: str
@@ -215,7 +216,7 @@ class Memory(Struct):
     seconds: float
 
 
-class Collective(Struct, omit_defaults=True):
+class Collective(Struct, omit_defaults=True, gc=False):
     """The oldest unfinished collective of one process group, or its last one if all have finished."""
 
     group: str
@@ -241,7 +242,7 @@ class LogExcerpt(Struct, omit_defaults=True):
     time: float | None = None
 
 
-class Process(Struct, omit_defaults=True):
+class Process(Struct, omit_defaults=True, gc=False):
     host: str
     pid: int
     rank: int | None
@@ -294,7 +295,7 @@ class Process(Struct, omit_defaults=True):
         return None
 
 
-class ProcessKey(Struct, frozen=True, order=True):
+class ProcessKey(Struct, frozen=True, order=True, gc=False):
     host: str
     pid: int
 

@@ -16,7 +16,8 @@ RESET = """
                 client.recv(1)
                 client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         threading.Thread(target=reset).start()
-        urllib.request.build_opener(urllib.request.ProxyHandler({})).open("http://127.0.0.1:%d" % server.getsockname()[1])
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        direct.open("http://127.0.0.1:%d" % server.getsockname()[1])
 """
 PROGRAM = """
     import subprocess
@@ -126,7 +127,11 @@ def test_abort_assert_and_double_free_in_one_function_have_three_signatures(work
     source = """
         #include <assert.h>
         #include <stdlib.h>
-        void fail(int how) { if (how == 0) abort(); assert(how != 1); void *block = malloc(8); free(block); free(block); }
+        void fail(int how) {
+            if (how == 0) abort();
+            assert(how != 1);
+            void *block = malloc(8); free(block); free(block);
+        }
     """
     subprocess.run(
         ["gcc", "-shared", "-fPIC", "-w", work.write(source, "fail.c"), "-o", "fail.so"], cwd=work.folder, check=True

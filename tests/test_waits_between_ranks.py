@@ -31,7 +31,10 @@ def test_process_groups_in_a_circle_name_its_ranks_and_not_the_rank_that_waits_f
 
 
 def test_mpi_receives_in_a_circle_are_followed_by_their_arguments(work):
-    source = "rank = comm.Get_rank()\ndef pull(peer): comm.recv(source=peer)\npull(3 - rank) if rank else comm.recv(source=rank + 1)\n"
+    source = """rank = comm.Get_rank()
+def pull(peer): comm.recv(source=peer)
+pull(3 - rank) if rank else comm.recv(source=rank + 1)
+"""
     result = hang(work, *mpirun(3, work.write(MPI + source)))
     assert (result.verdict["ranks"], result.verdict["pattern"], result.verdict["confidence"]) == (
         [1, 2],

@@ -111,10 +111,9 @@ class OpenWait:
         if not self._is_on_a_channel or len(self._holders) != 1 or self._holders[0] is self._process:
             return []
         own = [each for each in self._strangers if user_frame(each.thread.frames)]
-        edges = self._to(self._offering(own), "inferred") or edges_to(
-            self._actors.working(self._holders[0]), "inferred"
-        )
-        return [(edges[0][0], "read")] if len(edges) == 1 and len(own) <= 1 else edges
+        targets = [self._actors.of_thread(*each) for each in self._offering(own)]
+        targets = targets or self._actors.working(self._holders[0])
+        return edges_to(targets, "read" if len(targets) == 1 and len(own) <= 1 else "inferred")
 
     def _offering(self, candidates: list[_Candidate]) -> list[_Candidate]:
         """Those whose source calls a method that would end the wait."""

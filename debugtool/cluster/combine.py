@@ -1,5 +1,6 @@
 """Joining runs of single hosts or tasks, and saying what is missing from the whole. No file is read here."""
 
+import sys
 from collections import Counter
 from collections.abc import Sequence
 
@@ -15,10 +16,12 @@ _MOST_RANKS = 1 << 20
 
 
 def share_stacks(run: Run, stacks: dict[Frames, Frames]) -> Run:
-    """Each part brings its own copies of stacks that nearly all parts have."""
+    """Each part brings its own copies of the stacks and names that nearly all parts have."""
     shared: dict[int, tuple[Frames, Frames]] = {}
     for process in run.processes:
+        process.command = list(map(sys.intern, process.command))
         for thread in process.threads:
+            thread.name, thread.syscall = (text and sys.intern(text) for text in (thread.name, thread.syscall))
             if id(thread.frames) not in shared:
                 shared[id(thread.frames)] = thread.frames, stacks.setdefault(thread.frames, thread.frames)
             thread.frames = shared[id(thread.frames)][1]
