@@ -93,11 +93,13 @@ class Needs(Struct, frozen=True, omit_defaults=True):
     channel: Literal["reads", "writes"] | None = None
     # One of its sockets takes new connections.
     listens: bool = False
+    # Its connection has not been accepted yet.
+    unaccepted: bool = False
     # The rank that it sends to or receives from.
     rank: int | None = None
     # The lock, by its name in the source, or the file that it waits for.
     subject: str | None = None
-    # The wait has a time-out whose length could not be read.
+    # The wait has a time-out whose length could not be read, or the process has a handler for SIGALRM.
     timed: bool = False
     # In a loop that tries again after each error: the line that it is on there.
     retry_line: int | None = None
@@ -112,6 +114,10 @@ class Provides(Struct, frozen=True, omit_defaults=True):
     locks: tuple[str, ...] = ()
     # It only sleeps, measures and writes, as a heartbeat does.
     only_reports: bool = False
+    # Such a thread writes files, and does not only print.
+    writes_files: bool = False
+    # For a thread that works in rounds: all such methods that it can ever come to, where all its code could be read.
+    methods_in_reach: tuple[str, ...] | None = None
 
 
 class Thread(Struct, omit_defaults=True, gc=False):

@@ -139,3 +139,25 @@ def test_abort_assert_and_double_free_in_one_function_have_three_signatures(work
     work.write("import ctypes, sys\nctypes.CDLL('./fail.so').fail(int(sys.argv[1]))\n")
     signatures = [work.dbgrun("python", "job.py", how).verdict["signature"] for how in (0, 1, 2, 2)]
     assert len(set(signatures)) == 3
+
+
+def test_error_that_says_nothing_of_a_child_leads_and_the_childs_is_mentioned(work):
+    source = """
+        def probe(): import missing_accelerator
+        child = mp.Process(target=probe)
+        child.start(); child.join()
+        {}["lr"]
+    """
+    result = work.dbgrun("python", job(work, source))
+    assert result.summary.startswith("the main process failed: KeyError") and result.verdict["confidence"] == "likely"
+    assert "ModuleNotFoundError" in result.verdict["evidence"][0]
+
+
+def test_refused_connection_is_not_put_down_to_a_child_that_the_job_killed(work):
+    source = """
+        child = mp.Process(target=time.sleep, args=[1000])
+        child.start(); child.kill(); child.join()
+        closed = socket.socket(); closed.bind(("127.0.0.1", 0))
+        socket.create_connection(closed.getsockname())
+    """
+    assert work.dbgrun("python", job(work, source)).summary.startswith("the main process failed: ConnectionRefused")

@@ -3,7 +3,7 @@
 import pytest
 
 from debugtool.analysis.loops import loop_at
-from debugtool.capture import handovers
+from debugtool.capture.hints import handovers, heartbeats, peers
 
 # In each source, the thread is on the line with this mark.
 HERE = "#here"
@@ -51,7 +51,7 @@ def test_handovers_are_followed_into_the_functions_that_are_called_and_no_others
 def test_only_a_loop_that_can_end_nobodys_wait_is_a_heartbeat(body, after, expected):
     head = "import mine, psutil, time\ndef report(): print(1)\n"
     source = f"{head}def beat():\n while not stop.is_set():\n  {body}\n  time.sleep(1) #here\n {after}\n"
-    assert handovers.only_reports(*at_mark(source), lambda module: module != "mine") == expected
+    assert heartbeats.only_reports(*at_mark(source), lambda module: module != "mine") == expected
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_only_a_loop_that_can_end_nobodys_wait_is_a_heartbeat(body, after, expec
     ],
 )
 def test_peer_is_worked_out_only_where_the_source_leaves_no_doubt(source, peer):
-    assert handovers.peer_named_at(*at_mark(source), "dest", {"rank": 3, "size": 4, "given": 1}) == peer
+    assert peers.peer_named_at(*at_mark(source), "dest", {"rank": 3, "size": 4, "given": 1}) == peer
 
 
 @pytest.mark.parametrize(
@@ -81,3 +81,18 @@ def test_peer_is_worked_out_only_where_the_source_leaves_no_doubt(source, peer):
 )
 def test_loop_that_retries_is_told_from_one_that_works_on_after_errors(body, retries):
     assert bool(loop_at(f"while True:\n {body}", 2).attempt) == retries
+
+
+@pytest.mark.parametrize(
+    ("body", "methods"),
+    [
+        ("self.sink.emit(config.get('x'))", set()),
+        ("self.sink.finish()", {"set"}),
+        ("Timer(1, batches.put).start()", {"put"}),
+        ("self.callback()", None),
+    ],
+)
+def test_methods_in_reach_are_followed_through_the_users_other_modules(body, methods):
+    other = "class Sink:\n def emit(s, x): s.socket.sendto(x)\n def finish(s): s.done.set()\nmonitor.callback = print"
+    source, line = at_mark(f"def run(self):\n while True:\n  {body}\n  sleep(1) #here")
+    assert handovers.handovers_in_reach([(source, line)], [source, other]) == methods

@@ -22,6 +22,8 @@ from debugtool.analysis.loops import loop_at
         ("while True:\n train_step()\n sleep(1)", None),
         ("while True:\n loss = train_step()\n sleep(1)", None),
         ("while not done():\n pass", None),
+        ("while trainer.is_alive():\n send_metrics()\n sleep(1)", "sleeping"),
+        ("while child.is_alive():\n sleep(1)\n if time.time() > end: child.kill()", None),
     ],
 )
 def test_kind_of_loop(source, kind):

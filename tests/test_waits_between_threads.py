@@ -1,7 +1,9 @@
 """Real jobs whose threads, workers and programs wait for each other."""
 
+import os
+
 import pytest
-from harness import DBGRUN, read_until
+from harness import DBGRUN, has_stack, read_until
 
 KILL_HANGS = ("--hang-after", "1", "--on-hang", "kill")
 HEAD = "import concurrent.futures as cf, multiprocessing as mp, os, queue, socket, subprocess, sys, threading, time\n"
@@ -113,8 +115,14 @@ def test_program_that_has_filled_a_pipe_which_only_its_waiter_could_read(work, w
 
 @pytest.mark.parametrize(
     "main",
-    ["trainer.join()", "pass", "while trainer.is_alive(): time.sleep(0.05)", "threading.Event().wait()"],
-    ids=["joins", "ends", "polls", "parks"],
+    [
+        "trainer.join()",
+        "pass",
+        "while trainer.is_alive(): time.sleep(0.05)",
+        "threading.Event().wait()",
+        "while trainer.is_alive(): os.write(1, b'.'); trainer.join(0.05)",
+    ],
+    ids=["joins", "ends", "polls", "parks", "reports"],
 )
 def test_thread_that_runs_the_users_code_is_shown_before_the_main_one(work, main):
     source = f"trainer = threading.Thread(target=read_from_store, name='trainer')\ntrainer.start()\n{main}\n"
@@ -183,7 +191,7 @@ def test_polling_loop_inside_a_library_is_a_wait(work):
 @pytest.mark.parametrize(
     ("source", "reason"),
     [
-        (OUTSIDE + "socket.setdefaulttimeout(9999)\nread_from_store()", "may end by itself"),
+        (OUTSIDE + "socket.setdefaulttimeout(99)\nread_from_store()", "by itself"),
         ("subprocess.Popen('sleep 1000; echo', shell=True, stdout=-1).stdout.read()", "is not Python"),
         ("while not os.path.exists('x'):\n    print('not yet')\n    time.sleep(0.05)", "still writes"),
         ("while True:\n    try: open('x'); break\n    except OSError as e: print(e); time.sleep(0.05)", "still writes"),
@@ -233,3 +241,64 @@ def test_time_limit_ends_the_job_though_the_analysis_raises(work):
     )
     result = work.run("python", "-c", broken, "--timeout", "1", "python", "-c", "import time; time.sleep(1000)")
     assert result.status == 124 and "no report could be made" in result.stderr
+
+
+def test_thread_that_cannot_come_to_the_queue_does_not_hide_a_hang_on_it(work):
+    work.write("class Sink:\n    def emit(self, load): self.last = load; print(load)\n", "sinks.py")
+    result = hang(work, """
+        from sinks import Sink
+        def monitor(sink):
+            while True:
+                sink.emit(os.getloadavg())
+                time.sleep(0.05)
+        threading.Thread(target=monitor, args=[Sink()]).start()
+        queue.Queue().get()
+    """)  # fmt: skip
+    assert result.summary == "hang: the main process is waiting in Queue.get at <module> (job.py:8)"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "child = subprocess.Popen([sys.executable, '-m', 'timeit', 'while True: pass'])\n"
+        "while child.poll() is None: time.sleep(0.05)",
+        "cat = subprocess.Popen('cat', stdin=-1, stdout=-1)\nthreading.Timer(99, cat.stdin.close).start()\n"
+        "cat.stdout.read()",
+        "import fcntl\nheld = open('x', 'w')\nfcntl.flock(held, fcntl.LOCK_EX)\n"
+        "threading.Timer(99, held.close).start()\n"
+        "subprocess.run([sys.executable, '-c', 'import fcntl; fcntl.flock(open(\"x\"), fcntl.LOCK_EX)'])",
+        "here, there = socket.socketpair()\ndef answer():\n"
+        "    while True: time.sleep(99); os.write(there.fileno(), b'.')\n"
+        "threading.Thread(target=answer).start()\nhere.recv(1)",
+        "def save():\n    while True: time.sleep(0.1); open('x', 'a').write('.')\n"
+        "open('x', 'w')\nthreading.Thread(target=save).start()\nwhile os.path.getsize('x') < 999: time.sleep(0.05)",
+        "import signal\nsignal.signal(14, print)\nsignal.alarm(99)\nthreading.Event().wait()",
+        "import http.server as web\nserver = web.HTTPServer(('127.0.0.1', 0), None)\n"
+        "threading.Thread(target=server.serve_forever).start()\nthreading.Event().wait()",
+        "while not threading.Event().wait(99): pass",
+    ],
+    ids=[
+        "library child",
+        "pipe's timer",
+        "lock's timer",
+        "own socket",
+        "file's writer",
+        "alarm",
+        "server",
+        "first round",
+    ],
+)
+def test_job_is_not_ended_while_anything_could_still_end_its_wait(work, source):
+    process = work.start(DBGRUN, *KILL_HANGS, "python", job(work, source))
+    assert "the job is left alone" in read_until(process.stderr, "dbgrun:")
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-trace"]])
+def test_capture_does_not_cut_a_blocked_write_short(work, flags):
+    os.mkfifo(work.folder / "go")
+    writer = work.write("import os\ndef emit(): os.write(1, bytes(10**6))\nemit()\n")
+    process = work.start(DBGRUN, *flags, "--hang-after", "1", "sh", "-c", f"python {writer} | (read go <go; wc -c)")
+    read_until(process.stderr, "dbgrun:")
+    assert has_stack(work.attach(process.pid).report["processes"], "write", "emit", "<module>")
+    (work.folder / "go").write_text("\n")
+    assert work.finish(process).stdout.strip() == "1000000"

@@ -5,8 +5,8 @@ from debugtool.analysis.collectives import are_in_several_groups, step_of
 from debugtool.analysis.errors import logged_error
 from debugtool.analysis.family import RANK_ROLES, grouped, ranks_of
 from debugtool.analysis.findings import Diagnosis, Finding, Progress
-from debugtool.analysis.threads import needs_of, own_thread_errors
-from debugtool.analysis.waits import call_behind, communicates, is_idle
+from debugtool.analysis.threads import needs_of
+from debugtool.analysis.waits import POINT_TO_POINT, call_behind, communicates, is_idle
 from debugtool.frameworks import openmp
 from debugtool.frameworks.ascend import UCE
 from debugtool.frameworks.python import FUTEX, LOCK, MUTEX
@@ -58,7 +58,7 @@ def _conclude_failure(diagnosis: Diagnosis, finding: Finding, run: Run) -> None:
     diagnosis.pattern = "stuck_at_exit" if is_stuck else None
     diagnosis.progress = None
     is_root = first.process.role in (*RANK_ROLES, "main")
-    is_alone = finding.is_essential and not finding.others and not own_thread_errors(first.process)
+    is_alone = finding.is_essential and not finding.others
     diagnosis.confidence = (
         "certain" if is_alone and _explains_itself(first) and (is_root or finding.is_read) else "likely"
     )
@@ -104,6 +104,8 @@ def _conclude_standstill(diagnosis: Diagnosis, finding: Finding, progress: Progr
 def _is_hung(finding: Finding, progress: Progress, run: Run, is_ending: bool) -> bool:
     if not is_ending:
         return progress.state != "progress"
+    if finding.shape in ("left", "failure", "thread_died") and progress.state == "blocked":
+        return True  # however short the wait has been, what it waits for will not come back
     waiters = [link.waiter.thread for link in (*finding.victims, *finding.links) if link.waiter.thread]
     stalled = run.stalled or 0.0
     if any(_expects_the_next_item(each) and (each.still or stalled) >= STILL_BEFORE_THE_END for each in waiters):
@@ -227,7 +229,7 @@ def _pattern_of_circle(finding: Finding) -> str:
     is_crossed = are_in_several_groups(actors)
     kinds = {actor.wait.kind for actor in actors if actor.wait}
     calls = {actor.wait for actor in actors}
-    if finding.compared and len(calls) > 1 and not is_crossed and not kinds <= {"send", "receive"}:
+    if finding.compared and len(calls) > 1 and not is_crossed and not kinds & POINT_TO_POINT:
         return "different_collectives"
     return "wait_cycle" if finding.victims else "symmetric_deadlock"
 

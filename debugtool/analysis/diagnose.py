@@ -4,7 +4,7 @@ from debugtool.analysis.actors import Actor
 from debugtool.analysis.attempts import mark_recoveries, split_attempts
 from debugtool.analysis.cause import find_cause, is_incidental, weight_of
 from debugtool.analysis.conclusion import conclude
-from debugtool.analysis.error_edges import is_bare_exit, likeness
+from debugtool.analysis.error_edges import SOON_AFTER, is_bare_exit, likeness
 from debugtool.analysis.errors import ABOUT_RANKS, SAME_EVENT, logged_error, meaning_of
 from debugtool.analysis.family import RANK_ROLES
 from debugtool.analysis.findings import Diagnosis, Finding, Progress
@@ -39,9 +39,11 @@ def diagnose(run: Run) -> Diagnosis:
     diagnosis = conclude(run, finding, assess(graph, run.stalled) if is_watched else None)
     diagnosis.attempt, diagnosis.attempts = number, len(attempts)
     diagnosis.other_attempts = {at: other for at, other in findings.items() if _urgency(other, at)[0] < 3}
-    if diagnosis.confidence == "certain" and finding and _may_stem_from(finding, diagnosis.other_attempts, number):
-        diagnosis.confidence = "likely"
     diagnosis.asides = _asides(graph, finding, is_watched) if number == len(attempts) else []
+    if diagnosis.confidence == "certain" and finding:
+        followed_another = finding.shape == "failure" and any(each.state != "logged" for each in diagnosis.asides)
+        if followed_another or _may_stem_from(finding, diagnosis.other_attempts, number):
+            diagnosis.confidence = "likely"
     return diagnosis
 
 
@@ -180,13 +182,14 @@ def _asides(graph: JobGraph, finding: Finding | None, is_watched: bool) -> list[
     told = {*finding.causes, *finding.others, *(link.waiter for link in finding.victims)} if finding else set()
     blamed = {id(actor.process) for actor in (finding.causes if finding else ())}
     first = finding.causes[0] if finding and finding.shape == "failure" else None
-    failures = [
+    shortly_before = graph.errors.failed_below(first, SOON_AFTER) if first else []
+    failures = [actor for actor in shortly_before if actor.failure.exceptions] + [
         actor
         for actor in actors.failures
-        if not actor.failure.consequence
-        and (is_incidental(actor) or (is_watched and actor.process.role == "main" and not is_bare_exit(actor)))
+        if (is_incidental(actor) or (is_watched and actor.process.role == "main" and not is_bare_exit(actor)))
         and (first is None or actor.failure.time < first.failure.time)
     ]
+    failures = [actor for actor in dict.fromkeys(failures) if not actor.failure.consequence]
     culprits = (actor.process for actor in (finding.causes[:1] if finding else ()))
     threads = [actors.dead_thread(process, error) for process in culprits for error in own_thread_errors(process)[:1]]
     erring = (each for each in actors.family.processes if each.logs and id(each) not in blamed and logged_error(each))

@@ -4,13 +4,13 @@ import math
 from collections.abc import Hashable, Iterable
 from functools import cached_property, lru_cache
 
-from debugtool.analysis.actors import Actor, Actors, Edge
-from debugtool.analysis.errors import ABOUT_RANKS, is_behind, logged_error
+from debugtool.analysis.actors import Actor, Actors, Edge, edges_to
+from debugtool.analysis.errors import ABOUT_RANKS, is_behind, is_on_purpose, logged_error
 from debugtool.analysis.family import RANK_ROLES, grouped, is_copy
 from debugtool.analysis.glue import python_site, telling_frame
 from debugtool.analysis.local_edges import LocalEdges
 from debugtool.analysis.rank_edges import RankEdges
-from debugtool.analysis.waits import communicates
+from debugtool.analysis.waits import call_in, communicates
 from debugtool.frameworks.ascend import UCE
 from debugtool.model import Frames
 
@@ -76,10 +76,10 @@ class ErrorEdges:
         if is_rank and (meaning in ABOUT_RANKS or (meaning == "expired" and communicates(actor.thread))):
             return self._ranks.of_waiter(actor)
         if meaning == "child":
-            workers = self._below(actor, 6 * SOON_AFTER) or self._killed_on_request(actor)
+            workers = self.failed_below(actor, 6 * SOON_AFTER) or self._killed_on_request(actor)
             return [(worker, "read") for worker in workers]
         if meaning == "program":
-            below = (each for each in self._below(actor, SOON_AFTER) if not is_bare_exit(each))
+            below = (each for each in self.failed_below(actor, SOON_AFTER) if not is_bare_exit(each))
             own_workers = [child for child in self._actors.family.children(actor.process) if is_copy(child)]
             return [(each, "inferred") for each in below if not any(each.process is own for own in own_workers)]
         if meaning == "expired" and actor.thread:
@@ -95,7 +95,9 @@ class ErrorEdges:
                 each for kind, each in self._first_of_each_kind if kind != own and each.process is not actor.process
             )
             earlier = [each for each in others if 0 < lead_time(each, actor) < SOON_AFTER]
-            return [(each, "inferred") for each in earlier[:1] or self._killed_on_request(actor)]
+            calls = (call_in(exception.frames) for exception in actor.failure.exceptions)
+            is_to_a_relative = any(call and call.scope == "family" for call in calls)
+            return edges_to(earlier[:1] or (self._killed_on_request(actor) if is_to_a_relative else ()), "inferred")
         return []
 
     @cached_property
@@ -104,7 +106,7 @@ class ErrorEdges:
         firsts = sorted((group[0] for group in grouped(own, likeness)), key=lambda each: each.failure.time)
         return [(likeness(actor), actor) for actor in firsts]
 
-    def _below(self, actor: Actor, seconds: float) -> list[Actor]:
+    def failed_below(self, actor: Actor, seconds: float) -> list[Actor]:
         """Its descendants that failed within so many seconds before it. For ranks, a launcher may wait any time."""
         below = map(
             self._actors.failed, filter(self._actors.has_failed, self._actors.family.descendants(actor.process))
@@ -139,16 +141,17 @@ class ErrorEdges:
 
     def _worth_passing_on(self, actor: Actor) -> Iterable[Actor]:
         """Failures below a process that it may only be passing on in its own words."""
-        for each in self._below(actor, SOON_AFTER):
+        for each in self.failed_below(actor, SOON_AFTER):
             failure = each.failure
             if failure.kind == "killed":
                 # With no sender, it may have been the process itself that had it killed.
                 is_telling = failure.out_of_memory or failure.sender is not None or actor.meaning or is_bare_exit(actor)
-                is_telling = is_telling and failure.time < actor.failure.time + (actor.meaning is not None)
+            elif failure.signal is None:
+                is_telling = is_copy(each.process) and failure.kind == "exception" and is_on_purpose(actor.failure)
             else:
-                is_telling = failure.signal is not None or (is_copy(each.process) and failure.kind == "exception")
-                is_telling = is_telling and failure.time < actor.failure.time
-            if is_telling or each.process.role in (*RANK_ROLES, "launcher"):
+                is_telling = True
+            came_first = failure.time < actor.failure.time or (failure.kind == "killed" and actor.meaning)
+            if (is_telling and came_first) or each.process.role in (*RANK_ROLES, "launcher"):
                 yield each
 
     @cached_property

@@ -55,12 +55,17 @@ def meaning_of(process: Process) -> Meaning | None:
 
 
 def _meaning_of_exceptions(failure: Failure) -> Meaning | None:
-    last, root = failure.exceptions[0], failure.exceptions[-1]
+    root = failure.exceptions[-1]
     meaning = meaning_of_chain(*[(exception.type, exception.message) for exception in failure.exceptions])
     if meaning is None and meaning_of_text(root.type, root.message) == "expired":
-        is_on_purpose = any((frame.source or "").startswith("raise") for frame in last.frames[:1])
-        return "expired" if is_on_purpose else None
+        return "expired" if is_on_purpose(failure) else None
     return meaning
+
+
+def is_on_purpose(failure: Failure) -> bool:
+    """The program looked at something and gave up, as against being surprised by an error."""
+    frames = failure.exceptions[0].frames[:1] if failure.exceptions else ()
+    return not failure.exceptions or any(re.search(r"\b(raise|assert)\b", frame.source or "raise") for frame in frames)
 
 
 def logged(process: Process, stance: str) -> list[LogExcerpt]:

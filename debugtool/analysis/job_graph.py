@@ -22,7 +22,8 @@ class JobGraph(Graph[Node]):
 
     def _edges_from(self, node: Node) -> list[Edge]:
         if isinstance(node, Hub):
-            return self.local.of_everyone() if node is self.local.everyone else self._ranks.of_hub(node)
+            is_local = node in (self.local.everyone, self.local.file_writers)
+            return (self.local if is_local else self._ranks).of_hub(node)
         if isinstance(node, Absence):
             return [(self.local.everyone, "possible")]  # somebody may still be about to start it
         if node.state == "failed":

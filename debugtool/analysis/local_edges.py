@@ -5,8 +5,16 @@ from collections.abc import Iterator
 from debugtool.analysis.actors import Actor, Actors, Edge, Hub, edges_to
 from debugtool.analysis.family import is_bookkeeper
 from debugtool.analysis.open_waits import OpenWait
-from debugtool.analysis.threads import is_pacing, needs_of, provided_by, runs_a_task
-from debugtool.analysis.waits import is_idle
+from debugtool.analysis.threads import (
+    could_act,
+    has_had_a_round,
+    is_pacing,
+    is_timer,
+    needs_of,
+    provided_by,
+    runs_a_task,
+)
+from debugtool.analysis.waits import call_behind, is_idle
 from debugtool.frameworks.python import STOP_SIGNAL
 from debugtool.model import Process, Thread
 
@@ -16,15 +24,25 @@ class LocalEdges:
         self._actors, self._family = actors, actors.family
         # For a wait that anything in the job could end, such as one for a file.
         self.everyone = Hub()
+        self.file_writers = Hub()
 
     def of_thread(self, actor: Actor, thread: Thread) -> list[Edge]:
         wait = thread.wait
         if wait is None or wait.kind in ("input", "idle") or wait.call == STOP_SIGNAL:
             return []
         if named := self._named_by(actor.process, thread):
-            return edges_to(named, "read" if len(named) == 1 else "inferred")
+            # A file lock is the whole process's, so any of its threads could let it go.
+            owners = [named[0].process] if thread.lock_holder else []
+            able = [self._actors.of_thread(owner, each) for owner in owners for each in could_act(owner)]
+            others = [each for each in able if each not in named]
+            return edges_to(named, "inferred" if named[1:] or others else "read") + edges_to(others, "possible")
         edges = OpenWait(self._actors, actor, thread, wait).edges()
-        return [*edges, (self.everyone, "possible")] if wait.kind == "poll" else edges
+        if wait.kind != "poll":
+            return edges
+        # A loop that looks at the disk may be waiting for what a heartbeat writes, unless it is known to want a lock.
+        call, is_followed = call_behind(thread), any(known != "possible" for _, known in edges)
+        looks_at_files = not (call and call.retries) and (needs_of(thread).subject or not is_followed)
+        return edges + edges_to([self.everyone, self.file_writers] if looks_at_files else [self.everyone], "possible")
 
     def _named_by(self, process: Process, thread: Thread) -> list[Actor]:
         """The owner of its lock, the thread or children that it joins, or a program's thread that cannot write."""
@@ -41,20 +59,27 @@ class LocalEdges:
         found = (other for pid in pids if (other := self._family.find(process.host, pid)) and other is not process)
         return [actor for other in found if not is_bookkeeper(other) for actor in self._actors.working(other)]
 
-    def of_everyone(self) -> list[Edge]:
-        return edges_to((actor for process in self._family.processes for actor in self._at_work(process)), "possible")
+    def of_hub(self, hub: Hub) -> list[Edge]:
+        present = [process for process in self._family.processes if self._actors.is_present(process)]
+        if hub is self.everyone:
+            threads = ((process, thread) for process in present for thread in _at_work(process))
+        else:
+            threads = (
+                (process, each) for process in present for each in process.threads if provided_by(each).writes_files
+            )
+        return edges_to((self._actors.of_thread(*pair) for pair in threads), "possible")
 
     def beside(self, process: Process) -> Iterator[Actor]:
-        """What else is at work in and below a process, and would be lost if the job were ended."""
+        """What else is at work in and below a process, or is about to be, and would be lost if the job were ended."""
         for each in (process, *self._family.descendants(process)):
-            if each is process or each.role != "rank":
-                yield from (actor for actor in self._at_work(each) if actor.thread and not is_pacing(actor.thread))
+            if self._actors.is_present(each) and (each is process or each.role != "rank"):
+                for thread in _at_work(each):
+                    if not (is_pacing(thread) and has_had_a_round(thread)):
+                        yield self._actors.of_thread(each, thread)
 
-    def _at_work(self, process: Process) -> Iterator[Actor]:
-        for thread in process.threads if self._actors.is_present(process) else ():
-            if process.program:
-                counts = thread.tid == process.pid or thread.busy
-            else:
-                counts = not is_idle(thread) and runs_a_task(thread)
-            if counts and not provided_by(thread).only_reports:
-                yield self._actors.of_thread(process, thread)
+
+def _at_work(process: Process) -> list[Thread]:
+    if is_bookkeeper(process) or process.role == "launcher":
+        return [thread for thread in process.threads if runs_a_task(thread)]
+    threads = (thread for thread in could_act(process) if not provided_by(thread).only_reports)
+    return [thread for thread in threads if not is_idle(thread) or is_timer(thread)]

@@ -14,6 +14,7 @@ _POLLS = {
     *("is_completed", "is_set", "is_alive", "exists", "is_file", "isfile", "poll", "empty", "done", "ready", "query"),
     *("check", "locked", "Test", "test", "Testall", "testall", "Testany", "Iprobe", "iprobe", "Improbe"),
 }
+_LIFE_SIGNS = {"is_alive", "done", "ready", "poll"}
 _REPORTS = {"print", "debug", "info", "warning", "flush"}
 CLOCKS = {"time", "monotonic", "perf_counter", "now", "utcnow", "time_ns", "monotonic_ns", "process_time"}
 _FILE_TESTS = ("exists", "is_file", "isfile")
@@ -89,6 +90,8 @@ def _kind(loop: ast.While | ast.For) -> Loop | None:
     exits += (node.test for node in statements if isinstance(node, ast.Assert))
     if any(_runs_out(test, statements) for test in exits):
         return "bounded"
+    if _supervises(loop, branches):
+        return "sleeping"
     tested = set().union(*(_named(test) for test in [loop.test, *(node.test for node in branches)]))
     if not all(_only_waits(statement, tested) for statement in statements):
         return None
@@ -99,6 +102,12 @@ def _kind(loop: ast.While | ast.For) -> Loop | None:
     if methods & _POLLS and called <= _POLLS | _SLEEPS | _REPORTS | CLOCKS | {"any", "all"}:
         return "polling"
     return "sleeping" if called & _SLEEPS or _has_time_out(loop) else None
+
+
+def _supervises(loop: ast.While, branches: list[ast.If]) -> bool:
+    """It lasts while a thread, child or future does, whatever it reports meanwhile, and sets them no time limit."""
+    has_limit = any(_runs_out(branch.test, list(_statements(loop))) for branch in branches)
+    return bool(_called(loop.test) & _LIFE_SIGNS and _called(loop) & _SLEEPS) and not has_limit
 
 
 def _attempt(loop: ast.While | ast.For) -> range | None:

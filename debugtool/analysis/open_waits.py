@@ -8,7 +8,17 @@ from debugtool.analysis.actors import Actor, Actors, Edge, edges_to
 from debugtool.analysis.family import is_bookkeeper, is_copy
 from debugtool.analysis.glue import user_frame, user_lines
 from debugtool.analysis.graph import Known
-from debugtool.analysis.threads import is_at_work, is_pacing, needs_of, provided_by, runs_a_task, runs_python
+from debugtool.analysis.threads import (
+    could_act,
+    has_had_a_round,
+    is_at_work,
+    is_pacing,
+    is_timer,
+    needs_of,
+    provided_by,
+    runs_a_task,
+    runs_python,
+)
 from debugtool.analysis.waits import call_behind, calls_served, communicates, is_idle, is_waiting_module
 from debugtool.frameworks.facts import Call
 from debugtool.frameworks.python import CHILD, EVENT_LOOP, FUTURE, LOCK, RECEIVES, SENDS
@@ -53,7 +63,8 @@ class OpenWait:
             return self._to(workers, "inferred") + dead + (self._possible() if is_open else [])
         live = self._far_end() or self._likeliest()
         is_read = any(known == "read" for _, known in live)
-        return live + edges_to(() if is_read else self._dead(is_served=bool(live)), "inferred") + self._possible()
+        ended = () if is_read else self._dead(is_served=bool(live))
+        return live + edges_to(ended, "guessed" if self._wait.kind == "poll" else "inferred") + self._possible()
 
     def _to(self, candidates: list[_Candidate], known: Known) -> list[Edge]:
         return edges_to((self._actors.of_thread(*candidate) for candidate in candidates), known)
@@ -113,7 +124,8 @@ class OpenWait:
         own = [each for each in self._strangers if user_frame(each.thread.frames)]
         targets = [self._actors.of_thread(*each) for each in self._offering(own)]
         targets = targets or self._actors.working(self._holders[0])
-        return edges_to(targets, "read" if len(targets) == 1 and len(own) <= 1 else "inferred")
+        is_alone = len(targets) == 1 and len(could_act(self._holders[0])) <= 1
+        return edges_to(targets, "read" if is_alone else "inferred")
 
     def _offering(self, candidates: list[_Candidate]) -> list[_Candidate]:
         """Those whose source calls a method that would end the wait."""
@@ -164,26 +176,37 @@ class OpenWait:
     def _possible(self) -> list[Edge]:
         """Whoever else could end the wait, however unlikely."""
         if self._is_on_a_channel:
-            # A thread that paces itself has had its turns, and shows in its source if it has to do with pipes.
-            steady = [
-                each for each in self._candidates if each.process is not self._process or not is_pacing(each.thread)
+            # A pipe or socket is the whole process's. Only a connection that nobody has accepted needs a certain call.
+            holders = filter(self._actors.is_present, self._holders)
+            able = [
+                _Candidate(holder, each) for holder in holders for each in could_act(holder) if each is not self._thread
             ]
-            return self._to(steady + self._offering(self._candidates), "possible")
+            steady = [each for each in able if not (is_pacing(each.thread) and has_had_a_round(each.thread))]
+            return self._to(steady + self._offering(able) if self._needs.unaccepted else able, "possible")
         if self._wait.kind == "io" and not self._is_parked:
             return []
         siblings = [each for each in self._siblings if self._may_serve(each.thread)]
-        return self._to([*siblings, *filter(_speaks_for_the_job, self._strangers)], "possible")
+        if self._wait.kind == "sleep":  # which a signal ends
+            siblings += (
+                _Candidate(self._process, each) for each in could_act(self._process) if each is not self._thread
+            )
+        strangers = (
+            each for each in self._strangers if each.thread.tid == each.process.pid or _speaks_for_the_job(each)
+        )
+        return self._to([*siblings, *strangers], "possible")
 
     def _may_serve(self, thread: Thread) -> bool:
         """Libraries keep threads that log and send heartbeats whatever happens to the job."""
+        in_reach, ended_by = provided_by(thread).methods_in_reach, self._call.ended_by
+        if in_reach is not None and ended_by and self._is_the_users_own:
+            return not set(ended_by).isdisjoint(in_reach)
         if thread.busy or not is_idle(thread) or (thread.motion == "moving" and not thread.only_writes):
             return True
         if not self._is_the_users_own:
             return runs_python(thread) or thread.motion == "moving"
-        files = [frame.file or "" for frame in thread.frames if frame.kind == "python"]
-        is_timer = bool(files) and all(file.endswith("/threading.py") for file in files)
-        # It may have been given the user's coroutines, which no thread's stack shows.
-        return is_timer or (thread.wait is not None and thread.wait.call == EVENT_LOOP)
+        # An event loop or a server may have been given the user's code, which no thread's stack shows.
+        is_event_loop = thread.wait is not None and thread.wait.call == EVENT_LOOP
+        return is_timer(thread) or is_event_loop or needs_of(thread).listens
 
     @cached_property
     def _is_the_users_own(self) -> bool:
@@ -196,7 +219,7 @@ class OpenWait:
 def _speaks_for_the_job(candidate: _Candidate) -> bool:
     """It runs a task, or is the main thread of a program or worker. A library's helper process is none of those."""
     process, thread = candidate
-    is_started_for_work = process.program is not None or is_copy(process) or "-c" in process.command[:2]
+    is_started_for_work = process.program is not None or is_copy(process) or "-c" in process.command[:2] or thread.busy
     return runs_a_task(thread) or communicates(thread) or (thread.tid == process.pid and is_started_for_work)
 
 

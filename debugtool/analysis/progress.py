@@ -6,7 +6,7 @@ from debugtool.analysis.actors import Absence, Actor, Node
 from debugtool.analysis.findings import Progress, Reason, State
 from debugtool.analysis.glue import user_frame
 from debugtool.analysis.job_graph import JobGraph
-from debugtool.analysis.threads import is_pacing, needs_of
+from debugtool.analysis.threads import has_had_a_round, is_pacing, needs_of
 from debugtool.analysis.waits import call_behind, communicates, is_idle
 from debugtool.frameworks.python import CHILD, STOP_SIGNAL
 from debugtool.model import Thread
@@ -79,8 +79,7 @@ class _Judge:
             return "program"
         if communicates(thread) and node.process.spans_hosts and self._waits_past_the_view:
             return "out_of_view"
-        # Ranks that wait for a server show that it should have been served by now.
-        return "serving" if needs_of(thread).listens and not self._ranks_wait else None
+        return self._serves(thread)
 
     @cached_property
     def _waits_past_the_view(self) -> bool:
@@ -90,7 +89,11 @@ class _Judge:
         return len({rank.rank for rank in actors.ranks}) < size and all(map(actors.communicating, actors.principals))
 
     def of_bystander(self, actor: Actor, thread: Thread) -> Reason | None:
-        return self._by_itself(thread, is_end=True) if actor.state == "alive" else None
+        return (self._by_itself(thread, is_end=True) or self._serves(thread)) if actor.state == "alive" else None
+
+    def _serves(self, thread: Thread) -> Reason | None:
+        # Ranks that wait for a server show that it should have been served by now.
+        return "serving" if needs_of(thread).listens and not self._ranks_wait else None
 
     def _by_itself(self, thread: Thread, is_end: bool) -> Reason | None:
         wait = thread.wait
@@ -104,19 +107,27 @@ class _Judge:
                 return "logging"
         if wait is None:
             return "computing" if thread.busy or (thread.motion != "stuck" and thread.frames) else None
+        # A collective's time-out can end only in an error.
+        if communicates(thread) or wait.kind == "gil":
+            return None
         if needs_of(thread).timed:
             return "deadline"
         call = call_behind(thread)
-        # These wake again and again only to look, and their time-outs end in an error if they end at all.
-        if communicates(thread) or wait.kind in ("poll", "gil") or (call and call.retries):
-            return None
+        if call and call.retries:
+            return None  # it wakes only to look
+        if wait.kind == "poll":
+            # A round that is still under way may be the last.
+            return (
+                "deadline" if not has_had_a_round(thread) and (thread.sleep_left or self._reach) < self._reach else None
+            )
         if wait.call == STOP_SIGNAL:
             return "stopped"
         if thread.busy and not is_idle(thread):
             return "computing"
         if wait.kind == "sleep" and any("importlib._bootstrap" in (frame.file or "") for frame in thread.frames):
             return "importing"
-        # Whoever gives a request a time-out has chosen how long it may take.
-        reach = float("inf") if wait.kind == "io" and is_end and needs_of(thread).channel else self._reach
+        # Whoever gives a request to the outside a time-out has chosen how long it may take.
+        needs = needs_of(thread)
+        reach = float("inf") if wait.kind == "io" and is_end and needs.channel and not needs.processes else self._reach
         ends_soon = thread.sleep_left is not None and thread.sleep_left < reach
         return "deadline" if ends_soon or thread.motion == "spinning" else None

@@ -62,6 +62,31 @@ def is_pacing(thread: Thread) -> bool:
     return sleeps and not (thread.busy or communicates(thread))
 
 
+def has_had_a_round(thread: Thread) -> bool:
+    """It woke while the job was watched. One that slept all that time has yet to show what it does next."""
+    return thread.motion != "stuck"
+
+
+def is_timer(thread: Thread) -> bool:
+    files = [frame.file or "" for frame in thread.frames if frame.kind == "python"]
+    return bool(files) and all(file.endswith("/threading.py") for file in files)
+
+
+def is_heartbeat(thread: Thread) -> bool:
+    """It only reports, and has been seen to do so without effect."""
+    return provided_by(thread).only_reports and has_had_a_round(thread)
+
+
+def could_act(process: Process) -> list[Thread]:
+    """The threads that may yet do something for the user, such as close a file or write to a pipe."""
+    return [
+        thread
+        for thread in process.threads
+        if (thread.tid == process.pid or thread.busy or runs_a_task(thread) or (thread.sleep_left and is_timer(thread)))
+        and not is_heartbeat(thread)
+    ]
+
+
 def is_at_work(thread: Thread) -> bool:
     """It is in the middle of something, and not just waiting to be given something to do."""
     if thread.wait is None or thread.blocked_by or thread.lock_holder or communicates(thread):

@@ -29,6 +29,7 @@ class Channel(NamedTuple):
     # None where it is on another host, or the kernel does not tell.
     far_end: End | None
     listens: bool = False
+    unaccepted: bool = False
 
 
 def ends_held(pid: int) -> frozenset[End]:
@@ -101,6 +102,9 @@ def _tcp_connections(pid: int) -> dict[str, Channel]:
     for near, far, listens, inode in sockets:
         other = by_addresses.get((far, near))
         # A connection that has not been accepted yet belongs to whoever listens.
-        other = listeners.get(far[-4:]) if other == "0" else other
-        connections[_socket_end(inode).inode] = Channel(False, _socket_end(other) if other else None, listens)
+        unaccepted = other == "0"
+        other = listeners.get(far[-4:]) if unaccepted else other
+        connections[_socket_end(inode).inode] = Channel(
+            False, _socket_end(other) if other else None, listens, unaccepted
+        )
     return connections

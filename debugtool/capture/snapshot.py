@@ -1,6 +1,7 @@
 """Raw snapshots: registers, stack bytes and Python frames. They can hold secrets, so they never reach the disk."""
 
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from debugtool.capture.syscalls import Syscall, current_syscall, with_channels
 STACK_LIMIT = 64 << 20
 # How long threads stay stopped for py-spy. After that it reads them while they run.
 SHORT_PAUSE = 0.06
+_STACK_OF_UNKNOWN_SIZE = 1 << 20
 _RED_ZONE = 128
 _PAGE = 4096
 
@@ -61,6 +63,7 @@ class Snapshot:
     notes: list[str] = field(default_factory=list)
     time: float = field(default_factory=time.time)
     ends: frozenset[End] = frozenset()
+    handles_alarm: bool = False
     # The Python threads again, a moment later, with their local variables.
     variables: list[pyspy.PythonThread] = field(default_factory=list)
 
@@ -78,9 +81,15 @@ class Snapshot:
         matches = [
             candidate
             for candidate in self.python or ()
-            if (0 <= pointer - candidate.pthread < _PAGE if pointer else candidate.tid == thread.tid)
+            if (0 <= pointer - candidate.pthread < _PAGE if pointer else self._is_same(candidate, thread))
         ]
         return max(matches, key=lambda candidate: len(candidate.frames), default=None)
+
+    def _is_same(self, python: pyspy.PythonThread, thread: RawThread) -> bool:
+        """For a thread that was not stopped. The control block of any but the first lies at the top of its stack."""
+        if thread.registers and (python.name == "MainThread" or len(self.python or ()) == 1):
+            return thread.tid == self.pid
+        return python.tid == thread.tid if python.tid else 0 < python.pthread - thread.stack_start < len(thread.stack)
 
     def with_variables(self, thread: RawThread) -> pyspy.PythonThread | None:
         """Its Python frames, with their variables if it was still in the same place when those were read."""
@@ -166,7 +175,7 @@ def take_snapshot(pid: int, pause: Pause, *, with_locals: bool = False, patience
 def _follow_waits(snapshot: Snapshot) -> None:
     """Once the process runs again. Native threads are left out: gloo's alone watch a socket for each other rank."""
     pid = snapshot.pid
-    snapshot.ends = ends_held(pid)
+    snapshot.ends, snapshot.handles_alarm = ends_held(pid), procfs.signal_in(pid, "SigCgt", signal.SIGALRM)
     with procfs.Memory(pid) as memory:
         for index, thread in enumerate(snapshot.threads):
             if thread.syscall and (thread.tid == pid or snapshot.python_thread(thread)):
@@ -182,7 +191,9 @@ def _read_threads(snapshot: Snapshot, stopped: dict[int, Registers]) -> None:
     tids = procfs.thread_ids(pid)
     with procfs.Memory(pid) as memory:
         for tid in tids:
-            thread = read_thread(pid, tid, stopped.get(tid, {}), memory, STACK_LIMIT)
+            registers = stopped.get(tid, {})
+            limit = STACK_LIMIT if HOST.thread_pointer in registers else _STACK_OF_UNKNOWN_SIZE
+            thread = read_thread(pid, tid, registers, memory, limit)
             snapshot.threads.append(thread._replace(syscall=current_syscall(pid, tid, tids, memory)))
             if tid not in stopped:
                 with suppress(OSError):

@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 
-from debugtool.capture import procfs, ptrace, pyspy
+from debugtool.capture import procfs, ptrace, pyspy, unstopped
 from debugtool.capture.activity import Activity
 from debugtool.capture.code import CodeMap, read_code_map
 from debugtool.capture.identity import environ_address, read_identity, refresh_variables
@@ -11,6 +11,8 @@ from debugtool.capture.snapshot import SHORT_PAUSE, Pause, Snapshot, take_snapsh
 from debugtool.capture.syscalls import STOPPED, Syscall
 from debugtool.capture.variables import are_worth_reading
 
+# A process that has failed is in no hurry, so it can stay stopped while py-spy reads it.
+_FAILURE_PAUSE = 5.0
 # Where a rank that no variable names can be read: file, function, variable.
 _RANK_ARGUMENTS = (("torch/multiprocessing/spawn.py", "_wrap", "i"),)
 _RANK_NAMES = ("rank", "global_rank", "local_rank")
@@ -66,11 +68,14 @@ class Subject:
     def capture(self, *, with_locals: bool = False) -> None:
         self.capture_with(ptrace.paused, with_locals=with_locals)
 
-    def capture_with(self, pause: Pause, *, with_locals: bool, patience: float = SHORT_PAUSE) -> None:
+    def capture_with(self, pause: Pause, *, with_locals: bool, failing: bool = False) -> None:
         was_stopped = False
         with suppress(OSError):
             was_stopped = procfs.stat(self.pid).state == "T"
+        must_run = not (failing or was_stopped) and unstopped.is_mid_transfer(self.pid)
+        pause, patience = unstopped.left_running if must_run else pause, _FAILURE_PAUSE if failing else SHORT_PAUSE
         snapshot = take_snapshot(self.pid, pause, with_locals=with_locals, patience=patience)
+        snapshot.notes += [unstopped.NOTE] * must_run
         self.activity.note_pause()
         snapshot.directory = self.directory
         if was_stopped:

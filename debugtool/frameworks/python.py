@@ -22,9 +22,9 @@ SOME_COLLECTIVE = "a call among ranks"
 
 PUTS = ("put", "put_nowait")
 GETS = ("get", "get_nowait", "task_done")
-SENDS = ("send", "send_bytes", "sendall", "write", "accept", *PUTS)
+SENDS = ("send", "send_bytes", "sendall", "accept", *PUTS)
 RECEIVES = ("recv", "recv_bytes", "read", "readline", "communicate", *GETS)
-_SIGNALS = ("set", "notify", "notify_all", "release", "wait")
+_SIGNALS = ("set", "notify", "notify_all", "release", "abort", "wait")
 _QUEUES, _CONNECTION = r"/multiprocessing/queues\.py$", r"/multiprocessing/connection\.py$"
 
 FRAMEWORK = Framework(
@@ -56,7 +56,13 @@ FRAMEWORK = Framework(
         Call("lock", r"/threading\.py$", r"wait|wait_for|acquire", "an event or condition", ended_by=_SIGNALS),
         Call("lock", r"importlib\._bootstrap>$", r"acquire", IMPORT_LOCK),
         Call("io", r"/asyncio/base_events\.py$", r"_run_once", EVENT_LOOP, "children"),
-        Call("lock", "", r"PyThread_acquire_lock\w*|_PyMutex_Lock\w*|_PyParkingLot_Park", LOCK, ended_by=("release",)),
+        Call(
+            "lock",
+            "",
+            r"PyThread_acquire_lock\w*|_PyMutex_Lock\w*|_PyParkingLot_Park",
+            LOCK,
+            ended_by=("release", *PUTS),
+        ),
         Call("join", "", r"_*pthread_(clock|timed)?join\w*|std::thread::join", "a thread join"),
         Call("lock", "", r"_*pthread_(mutex_\w*lock|rwlock_\w+lock)\w*|__lll_lock_wait\w*", MUTEX),
         Call("lock", "", r"_*pthread_cond_\w*wait\w*", "a condition variable"),

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Literal
 from debugtool.analysis.ranks import Placement
 from debugtool.capture import oom, procfs, ptrace
 from debugtool.capture.identity import is_python, names_python
-from debugtool.capture.snapshot import SHORT_PAUSE, Snapshot
+from debugtool.capture.snapshot import Snapshot
 from debugtool.capture.subject import Subject
 from debugtool.launch.channel import Message
 from debugtool.launch.flight_recorder import FlightRecorder
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     from debugtool.launch.tracer import Tracer
 
 _MEMORY_SAMPLES = 240
-# A process that has failed is in no hurry, so it can stay stopped while py-spy reads it.
-_FAILURE_PAUSE = 5.0
 _OBEYS_WITHIN = 30.0
 _IDLE_CPU = 0.025
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
@@ -132,7 +130,7 @@ class Member(Subject):
         with self.capturing:
             if self.is_running:
                 pause = self.inferior.paused if self.inferior and self.is_traced else ptrace.paused
-                self.capture_with(pause, with_locals=with_locals, patience=_FAILURE_PAUSE if failing else SHORT_PAUSE)
+                self.capture_with(pause, with_locals=with_locals, failing=failing)
 
     def read_recorder(self) -> None:
         if self.recorder:

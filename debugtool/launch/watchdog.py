@@ -11,6 +11,7 @@ from debugtool.analysis.glue import in_transport
 from debugtool.analysis.waits import communicates
 from debugtool.capture.gdb import GdbError
 from debugtool.capture.snapshot import CaptureError
+from debugtool.capture.unstopped import is_mid_transfer
 from debugtool.launch.assemble import assemble
 from debugtool.launch.breakpoints import Site
 from debugtool.launch.member import Member
@@ -104,6 +105,8 @@ class Watchdog:
             and thread.tid
         ]
         borrowed = {member for _, member, _ in spinners if not member.is_traced}
+        if writer := next((actor for actor, member, _ in spinners if is_mid_transfer(member.pid)), None):
+            return Progress("undecided", "spin_unchecked", writer)
         try:
             for member in borrowed:
                 supervisor.trace(member, even_if_off=True)

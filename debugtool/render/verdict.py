@@ -5,6 +5,7 @@ from debugtool.analysis.collectives import step_of
 from debugtool.analysis.conclusion import STILL_BEFORE_THE_END
 from debugtool.analysis.family import grouped
 from debugtool.analysis.findings import Diagnosis, Finding, Progress
+from debugtool.analysis.threads import is_timer
 from debugtool.model import Run, Verdict, WaitEdge
 from debugtool.render.next_step import next_step
 from debugtool.render.phrases import actor_label, doing, own_site, site
@@ -72,9 +73,9 @@ def _standstill(diagnosis: Diagnosis, finding: Finding, progress: Progress, run:
 
 def suspicion(run: Run, progress: Progress) -> str:
     """One line on a job that has stood still for long, though nothing proves that it hangs."""
-    cause = (
-        f" ({run.verdict.summary.partition(chr(10))[0].removeprefix('suspected hang: ')})" if run.verdict.waits else ""
-    )
+    opening = run.verdict.summary.partition("\n")[0].removeprefix("suspected hang: ")
+    is_news = run.verdict.waits and not (progress.actor and opening.startswith(actor_label([progress.actor])))
+    cause = f" (it looks like this: {opening})" if is_news else ""
     return f"no progress seen for {duration(run.stalled or 0)}{cause}, but {reason_of(progress)}"
 
 
@@ -89,6 +90,8 @@ def reason_of(progress: Progress) -> str:
     frames = thread.frames if thread else ()
     if actor.process.program and progress.reason in ("moving", "program"):
         return f"{label} is not Python, and {'is at work' if progress.reason == 'moving' else 'may yet go on'}"
+    if progress.reason == "deadline" and thread and is_timer(thread):
+        return f"a timer of {process_label(actor.process)} runs out in {duration(thread.sleep_left or 0)}"
     return {
         "uncaptured": f"{label} could not be captured",
         "input": f"{label} is waiting for input{own_site(frames)}",
@@ -96,7 +99,7 @@ def reason_of(progress: Progress) -> str:
         "computing": f"{label} is still computing{site(frames)}",
         "logging": f"{label} still writes from its loop{own_site(frames)}, which may yet end",
         "importing": f"{label} is in a slow import{own_site(frames)}",
-        "deadline": f"{label} is {doing(actor)}, which may end by itself",
+        "deadline": f"{label} may go on by itself, and is now {doing(actor)}",
         "program": f"{label} waits for a program that is not Python",
         "serving": f"{label} listens for connections{own_site(frames)}, and may only be idle",
         "stopped": f"{label} is stopped, and can be continued",

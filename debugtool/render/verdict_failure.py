@@ -106,7 +106,7 @@ def aside(actor: Actor) -> str:
         return f"logs: {logged_sentences([actor])[0]}"
     if actor.error:
         return f"a thread of {actor_label([actor])} had died of {raised(actor.error)}{own_site(actor.error.frames)}"
-    return f"earlier, {actor_label([actor])} failed: {_what(actor)}"
+    return f"earlier, {opening_of(Finding('failure', [actor]))}"
 
 
 def opening_of(finding: Finding) -> str:

@@ -106,7 +106,7 @@ def _absent(absence: Absence, finding: Finding) -> list[str]:
     label, waiters = ranks_phrase(absence.ranks), [link.waiter.process for link in finding.victims]
     size = max((process.world_size or 0 for process in waiters), default=0)
     if absence.why == "not_launched":
-        launched = next(process.launched_size for process in waiters if process.launched_size)
+        launched = max((process.launched_size or 0 for process in waiters), default=0)
         return [f"{label} never started: the program asks for {size} ranks, and the launcher started {launched}"]
     if absence.why == "not_joined":
         return [f"{label} of {size} never started, or left before joining"]
@@ -185,7 +185,7 @@ def _circle(finding: Finding, is_over: bool) -> list[str]:
         opening = f"{kind}: {len(actors)} threads of {process_label(actors[0].process)} {wait} for each other"
     else:
         opening = f"deadlock: {actor_label(actors)} {wait} for each other"
-    others = [f"so {'did' if is_over else 'do'} threads of {actor_label(finding.others)}"] if finding.others else []
+    others = [f"there is another deadlock, of {actor_label(finding.others)}"] if finding.others else []
     return [opening, *_link_sentences(finding.links, [], is_over, within=len(processes) == 1), *others]
 
 

@@ -3,17 +3,19 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from functools import cache
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from debugtool.analysis.glue import own_frames, user_frame
+from debugtool.analysis.glue import own_frames, user_frame, user_lines
 from debugtool.analysis.loops import loop_at
+from debugtool.analysis.threads import is_pacing
 from debugtool.analysis.waits import call_behind, is_waiting_module
-from debugtool.capture import handovers
 from debugtool.capture.activity import position
 from debugtool.capture.descriptors import End
+from debugtool.capture.hints import handovers, heartbeats
+from debugtool.capture.hints.modules import UserModules
+from debugtool.capture.hints.peers import peer_named_at
 from debugtool.capture.pyspy import PythonThread
 from debugtool.capture.snapshot import Snapshot
 from debugtool.capture.syscalls import Syscall, file_lock_holder
@@ -43,6 +45,7 @@ class Holders:
         return Needs(
             tuple(pids[:_MOST_HOLDERS]),
             "writes" if all(channel.writes for channel in syscall.channels) else "reads",
+            unaccepted=all(channel.unaccepted for channel in syscall.channels),
             listens=any(channel.listens for channel in syscall.channels),
         )
 
@@ -62,10 +65,14 @@ def add_needs(process: Process, snapshot: Snapshot, holders: Holders) -> None:
             here = position(python, snapshot.directory, process.started)
             thread.loop = thread.loop or here.loop
             needs = replace(needs, retry_line=here.retry[1] if here.retry else None)
+        if snapshot.handles_alarm and thread.tid == process.pid:
+            needs = replace(needs, timed=True)  # the kernel does not tell whether an alarm is set
         thread.needs = None if needs == Needs() else needs
     wanted = {thread.needs.subject for thread in process.threads if thread.needs and thread.needs.subject}
+    files = {frame.file for thread in process.threads for frame in user_lines(thread.frames) if frame.file}
+    modules = UserModules(tuple(sorted(files)))
     for thread in process.threads:
-        provides = _provides(thread, process, wanted)
+        provides = _provides(thread, process, wanted, modules)
         thread.provides = None if provides == Provides() else provides
 
 
@@ -87,7 +94,7 @@ def _from_the_call(needs: Needs, thread: Thread, python: PythonThread, process: 
     if call and call.peer and process.rank is not None:
         numbers = {"rank": process.rank, "size": process.world_size or 0}
         numbers |= {name: int(value) for name, value in python.frames[0].locals if value.isdecimal()}
-        peer = handovers.peer_named_at(_source(frames[0], process), frames[0].line or 0, call.peer[0], numbers)
+        peer = peer_named_at(_source(frames[0], process), frames[0].line or 0, call.peer[0], numbers)
         return replace(needs, rank=peer if peer is not None and 0 <= peer < (process.world_size or 0) else None)
     if call and call.name == LOCK and thread.blocked_by is None and thread.syscall == "futex":
         return replace(needs, subject=handovers.lock_taken_at(_source(frames[0], process), frames[0].line or 0))
@@ -113,28 +120,29 @@ def _from_variables(needs: Needs, thread: Thread, call: Call, variables: dict[st
     return replace(needs, rank=peer, subject=subject, timed=not is_endless)
 
 
-def _provides(thread: Thread, process: Process, wanted: set[str]) -> Provides:
+def _provides(thread: Thread, process: Process, wanted: set[str], modules: UserModules) -> Provides:
     frames = _python_frames(thread)
-    own = [(_source(frame, process), frame.line or 0, frame.file or "") for frame in frames if frame.user]
-    methods = set[str]().union(*(handovers.handovers_around(source, line) for source, line, _ in own))
+    own = [(_source(frame, process), frame.line or 0) for frame in frames if frame.user]
+    methods = set[str]().union(*(handovers.handovers_around(source, line) for source, line in own))
     locks = {
         lock
         for frame in (frames if wanted else ())
         for lock in handovers.locks_held_at(_source(frame, process), frame.line or 0)
     }
-    only_reports = False
+    only_reports = writes_files = False
     if own and (thread.tid != process.pid or process.role in ("child", "worker")):
-        source, line, file = own[-1]
-        only_reports = handovers.only_reports(source, line, _library_test(os.path.dirname(file)))
-    return Provides(tuple(sorted(methods)), tuple(sorted(locks & wanted)), only_reports)
-
-
-@cache
-def _library_test(folder: str) -> Callable[[str], bool]:
-    """Tells the name of a library from that of one of the user's modules, which lie beside or above this folder."""
-
-    def is_library(module: str) -> bool:
-        top = module.partition(".")[0]
-        return top not in folder.split("/") and not any(os.path.exists(f"{folder}/{top}{end}") for end in ("", ".py"))
-
-    return is_library
+        source, line = own[-1]
+        only_reports = heartbeats.only_reports(source, line, modules.is_library)
+        writes_files = only_reports and heartbeats.writes_files(source, line)
+    in_reach = None
+    # This reads all the user's modules, so it is done only for a thread that would otherwise keep a hang unproven.
+    if (
+        own
+        and thread.tid != process.pid
+        and thread.motion in ("moving", "spinning")
+        and is_pacing(thread)
+        and not only_reports
+    ):
+        in_reach = handovers.handovers_in_reach(own, sources) if (sources := modules.sources()) else None
+    methods_in_reach = None if in_reach is None else tuple(sorted(in_reach))
+    return Provides(tuple(sorted(methods)), tuple(sorted(locks & wanted)), only_reports, writes_files, methods_in_reach)
