@@ -11,7 +11,7 @@ from debugtool.analysis.family import RANK_ROLES, Family
 from debugtool.analysis.glue import user_lines
 from debugtool.analysis.graph import Known
 from debugtool.analysis.threads import communicating_thread, working_threads
-from debugtool.analysis.waits import COMMUNICATION, call_in, communicates
+from debugtool.analysis.waits import COMMUNICATION, POINT_TO_POINT, call_in, communicates
 from debugtool.frameworks.facts import Meaning
 from debugtool.frameworks.python import SOME_COLLECTIVE
 from debugtool.model import Collective, Failure, Needs, Process, PythonException, Thread, Wait
@@ -57,6 +57,10 @@ class Actor:
     def failure(self) -> Failure:
         assert self.process.failure
         return self.process.failure
+
+    @property
+    def is_in_a_message(self) -> bool:
+        return self.wait is not None and self.wait.kind in POINT_TO_POINT
 
 
 @dataclass(eq=False, slots=True)

@@ -10,9 +10,8 @@ from debugtool.analysis.errors import ABOUT_RANKS, logged, logged_error
 from debugtool.analysis.family import RANK_ROLES, grouped
 from debugtool.analysis.findings import Finding, Link, Shape
 from debugtool.analysis.glue import user_frame
-from debugtool.analysis.graph import Known
 from debugtool.analysis.job_graph import JobGraph
-from debugtool.analysis.waits import POINT_TO_POINT, communicates
+from debugtool.analysis.waits import communicates
 from debugtool.frameworks.ascend import UCE
 from debugtool.model import Host
 
@@ -150,7 +149,7 @@ def _add_victims(graph: JobGraph, finding: Finding, roots: list[Actor]) -> None:
     for node, (target, known) in steps.items():
         is_read[node] = is_read[target] and known == "read"
         if isinstance(node, Actor):
-            target, known = _past_hub(steps, target, known)
+            target = steps[target][0] if isinstance(target, Hub) else target
             if not isinstance(target, Hub):
                 finding.victims.append(Link(node, target, known))
     reached = [root for root in roots if root in steps]
@@ -159,24 +158,16 @@ def _add_victims(graph: JobGraph, finding: Finding, roots: list[Actor]) -> None:
     finding.is_read &= all(link.known == "read" for link in finding.links)
 
 
-def _past_hub(steps: dict[Node, tuple[Node, Known]], target: Node, known: Known) -> tuple[Node, Known]:
-    return (steps[target][0] if isinstance(target, Hub) else target), known
-
-
 def _decide_circle(finding: Finding) -> None:
     """Where all in a circle are in calls among ranks, and some in a collective, those calls can be compared."""
     if not all(communicates(actor.thread) for actor in finding.compared):
         finding.compared = []
-    elif not all(map(_is_in_a_message, finding.compared)) and (result := vote(finding.compared)):
+    # Sends and receives are meant to differ from rank to rank, so a majority of them says nothing.
+    elif not all(actor.is_in_a_message for actor in finding.compared) and (result := vote(finding.compared)):
         odd = set(result.odd)
         rest = [Link(actor, result.odd[0], "inferred") for actor in finding.causes if actor not in odd]
         finding.shape, finding.vote, finding.causes, finding.links = "odd", result, result.odd, []
         finding.victims, finding.is_read = rest + finding.victims, False
-
-
-def _is_in_a_message(actor: Actor) -> bool:
-    """Sends and receives are meant to differ from rank to rank, so a majority of them says nothing."""
-    return actor.wait is not None and actor.wait.kind in POINT_TO_POINT
 
 
 def _compare_calls(graph: JobGraph, finding: Finding) -> None:

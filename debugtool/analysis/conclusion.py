@@ -146,7 +146,7 @@ def _names_a_cause(finding: Finding) -> bool:
     if finding.shape == "circle" and all(
         communicates(actor.thread) or actor.thread is None for actor in finding.causes
     ):
-        are_messages = all(actor.wait and actor.wait.kind in ("send", "receive") for actor in finding.causes)
+        are_messages = all(actor.is_in_a_message for actor in finding.causes)
         return are_messages or len(grouped(finding.causes, step_of)) > 1
     if finding.shape == "stuck" and not finding.victims:
         return finding.causes[0].thread is not None and not communicates(finding.causes[0].thread)

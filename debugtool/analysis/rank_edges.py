@@ -9,7 +9,7 @@ from debugtool.analysis.errors import logged, logged_error, logged_waits
 from debugtool.analysis.family import grouped
 from debugtool.analysis.glue import user_lines
 from debugtool.analysis.graph import Known
-from debugtool.analysis.waits import POINT_TO_POINT, call_behind, communicates
+from debugtool.analysis.waits import call_behind, communicates
 from debugtool.model import Process
 
 MOST_RANKS = 1 << 20
@@ -27,7 +27,7 @@ class RankEdges:
         self._absences: dict[int, Absence] = {}
         for process in actors.ranks:
             waiter = actors.communicating(process) or self._known_from_logs(process)
-            if waiter and waiter.wait and waiter.wait.kind in POINT_TO_POINT:
+            if waiter and waiter.is_in_a_message:
                 self._anyone.waiters.append(waiter)
             elif waiter:
                 for hub, _ in self._collectives(waiter):
@@ -54,7 +54,7 @@ class RankEdges:
 
     def of_waiter(self, waiter: Actor) -> list[Edge]:
         thread = waiter.thread
-        if thread and thread.wait and thread.wait.kind in POINT_TO_POINT:
+        if thread and waiter.is_in_a_message:
             if thread.needs is None or thread.needs.rank is None:
                 return [(self._anyone, "inferred")]
             call = call_behind(thread)
