@@ -155,8 +155,9 @@ def test_error_that_says_nothing_of_a_child_leads_and_the_childs_is_mentioned(wo
 
 def test_refused_connection_is_not_put_down_to_a_child_that_the_job_killed(work):
     source = """
-        child = mp.Process(target=time.sleep, args=[1000])
-        child.start(); child.kill(); child.join()
+        for _ in range(12):  # so that some are killed before they have announced themselves
+            child = mp.Process(target=time.sleep, args=[1000])
+            child.start(); child.kill(); child.join()
         closed = socket.socket(); closed.bind(("127.0.0.1", 0))
         socket.create_connection(closed.getsockname())
     """

@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ from debugtool.launch.watcher import MemberWatcher
 
 # A process with the hook announces itself well within this many seconds of its start.
 _ANNOUNCE_WITHIN = 3.0
+# Briefly, since the pid may go to another process.
+_KILL_REMEMBERED = 10.0
 _UNHOOKED = (
     "it skipped dbgrun's start-up hook (python -I, or PYTHONPATH was replaced), so its Python exceptions are not seen"
 )
@@ -59,6 +62,8 @@ class Supervisor:
         # The job's other processes, as of the last look for unannounced ones.
         self.non_members: list[int] = []
         self._last_look_budget = TimeBudget(burst=0.3, share=0.01)
+        # A child can be killed before it has announced itself: the time, target, signal and sender of the last kills.
+        self._kills: deque[tuple[float, int, int, Member]] = deque(maxlen=64)
         self._terminating = threading.Lock()
         self._unannounced: set[int] = set()
 
@@ -141,6 +146,7 @@ class Supervisor:
 
     def _on_kill(self, sender: Member, target: int, number: int) -> None:
         """`target` is as for kill(2): a process, or a process group if it is not positive."""
+        self._kills.append((time.monotonic(), target, number, sender))
         for member in self.roster.live:
             with suppress(OSError):
                 if member.pid == target or (
@@ -159,6 +165,9 @@ class Supervisor:
                 if not member.is_traced:
                     self.roster.forget(member)
         member = self.roster.get(pid) or self.roster.admit(pid)
+        for sent, target, number, sender in list(self._kills):
+            if target == pid and time.monotonic() - sent < _KILL_REMEMBERED:
+                self.watcher(member).on_dismissal(number, sender)
         with member.capturing:
             member.python_version = message["python"]
             member.notes = [note for note in member.notes if note != _UNHOOKED]
