@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from debugtool.cluster.reach import ReachWatch, check_reach
@@ -88,9 +87,9 @@ def _start_command(words: list[str], environment: dict[str, str], options: Optio
 def _gpu_core_variables(options: Options) -> dict[str, str]:
     from debugtool.frameworks.cuda import CORE_FILE, CORE_NAME, CORE_SWITCH, LIGHT_CORE
 
-    folder = (options.out or Path()).absolute()
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    chosen = {**LIGHT_CORE, CORE_FILE: str(folder / CORE_NAME)}
+    folder = os.path.abspath(options.out or ".")
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    chosen = {**LIGHT_CORE, CORE_FILE: os.path.join(folder, CORE_NAME)}
     return {name: os.environ.get(name, value) for name, value in chosen.items()} | {CORE_SWITCH: "1"}
 
 

@@ -1,4 +1,7 @@
-"""Time limits that several parts must agree on, in seconds."""
+"""What several parts must agree on. Times are in seconds."""
+
+# Where reports go without --out.
+OUT_FOLDER = "dbgrun-out"
 
 # Failures this close together are one event, and the first look at each process is the telling one.
 EPISODE = 30.0

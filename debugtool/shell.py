@@ -44,7 +44,7 @@ def start_gdb(
         "-iex",
         "set print symbol-loading off",
         "-ix",
-        str(gdb.SCRIPTS / "mixed-bt.gdb"),
+        f"{gdb.SCRIPTS}/mixed-bt.gdb",
         "-p",
         str(pid),
     ]
@@ -56,7 +56,7 @@ def start_gdb(
         # dbgrun stopped the process to hand it from one gdb to the other.
         command += ["-ex", "pipe handle SIGSTOP nostop noprint nopass | cat >/dev/null"]
     if failure is not None:
-        command += ["-x", str(gdb.SCRIPTS / "held.gdb")]
+        command += ["-x", f"{gdb.SCRIPTS}/held.gdb"]
     leave = "quit" if failure is None else "continue or quit"
     command += [
         "-ex",

@@ -15,9 +15,10 @@ from typing import Any, BinaryIO
 import msgspec
 
 from debugtool.errors import DbgrunError
+from debugtool.limits import OUT_FOLDER
 from debugtool.model import FORMAT, Frame, Frames, Run
 
-DEFAULT_ROOT = Path("dbgrun-out")
+DEFAULT_ROOT = Path(OUT_FOLDER)
 RUN_FILE = "run.json"
 _PACKINGS = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4", b"\xfd7zXZ\0": "xz", b"\x1f\x8b": "gzip"}
 

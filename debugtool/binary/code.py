@@ -5,10 +5,10 @@ import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 from debugtool.binary.cfi import Row
 from debugtool.binary.elf import ElfFile
+from debugtool.lean.records import dataclass, field
 from debugtool.linux import procfs
 
 RECORDER_NAME = "libdbgrun-recorder.so"

@@ -3,13 +3,13 @@
 import time
 from collections.abc import Hashable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from debugtool.analysis.loops import loop_at
 from debugtool.capture.ownership import is_user_file
 from debugtool.capture.pyspy import PythonThread
 from debugtool.capture.source import absolute, source_lines
+from debugtool.lean.records import dataclass
 from debugtool.linux import procfs
 
 if TYPE_CHECKING:

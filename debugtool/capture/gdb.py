@@ -3,18 +3,17 @@
 import itertools
 import os
 import re
-import shutil
 import signal
 import subprocess
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
-from concurrent.futures import TimeoutError as FutureTimeout
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-SCRIPTS = Path(__file__).parent.parent / "gdb_scripts"
+from debugtool.lean.future import Future
+from debugtool.lean.programs import which
+
+SCRIPTS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "gdb_scripts")
 INSTALL_HINT = "Install it with `sudo apt-get install gdb`, or without root with `conda install -c conda-forge gdb`."
 REPLY_TIMEOUT = 20.0
 _EVENTS = (b"*stopped", b"=thread-created", b"=thread-exited", b"=thread-group-exited")
@@ -23,7 +22,8 @@ _EVENTS = (b"*stopped", b"=thread-created", b"=thread-exited", b"=thread-group-e
 # It needs SIGCHLD to hear of stops, and its handlers for faults to say that it is crashing.
 _SHIELDED = signal.valid_signals() - {signal.SIGCHLD, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE}
 _BARE_RESULT = re.compile(r"(\d+)\^(done|running)")
-_PLAIN_FIELD = re.compile(r',([\w-]+)="([\w-]*)"')
+_PLAIN_FIELD = re.compile(r',([\w-]+)="([\w -]*)"')
+_UNUSED_FIELDS = re.compile(r',frame=\{addr="\w+",func="\?\?",args=\[\],arch="[\w:-]+"\}|,stopped-threads=\["\d+"\]')
 _PLAIN_NOTICE = re.compile(rf"[=*]([\w-]+)(?:{_PLAIN_FIELD.pattern})+")
 
 Payload = dict[str, Any]
@@ -34,7 +34,7 @@ class GdbError(Exception):
 
 
 def executable() -> str | None:
-    path = shutil.which(os.environ.get("DBGRUN_GDB", "gdb"))
+    path = which(os.environ.get("DBGRUN_GDB", "gdb"))
     return path and os.path.abspath(path)  # gdb runs in another folder
 
 
@@ -67,7 +67,7 @@ class Gdb:
         self._pending: dict[int, Future[Payload]] = {}
         self._writing = threading.Lock()
         self.ended = threading.Event()
-        command = [executable() or "gdb", "-nx", "-q", "--interpreter=mi2", *options, "-ix", str(SCRIPTS / script)]
+        command = [executable() or "gdb", "-nx", "-q", "--interpreter=mi2", *options, "-ix", f"{SCRIPTS}/{script}"]
         started: Future[subprocess.Popen[bytes]] = Future()
         # gdb is the child of this thread, so the main thread's waitpid never sees it.
         threading.Thread(target=self._run, args=(command, started), daemon=True).start()
@@ -90,8 +90,6 @@ class Gdb:
             return
         signal.pthread_sigmask(signal.SIG_BLOCK, own_mask)
         started.set_result(process)
-        import pygdbmi.gdbmiparser  # noqa: F401 - while gdb starts, so that the job waits for neither in turn
-
         assert process.stdout and process.stdin
         try:
             for line in process.stdout:
@@ -121,8 +119,8 @@ class Gdb:
             else:
                 reply.set_result(payload)
 
-    def send(self, command: str) -> "Future[Payload]":
-        reply: Future[Payload] = Future()
+    def send(self, command: str, on_success: Callable[[], object] = lambda: None) -> Future[Payload]:
+        reply: Future[Payload] = Future(on_success)
         assert self.process.stdin
         with self._writing:
             token = next(self._tokens)
@@ -155,11 +153,11 @@ class Gdb:
 
 
 def _parse(line: str) -> Payload:
-    """The job's every thread gives a notice as it starts and ends, and pygdbmi takes 0.2 ms for each."""
+    """What a healthy job gives is parsed here: pygdbmi takes 10 ms to import, and 0.2 ms for each thread's notice."""
     if match := _BARE_RESULT.fullmatch(line):
         return {"type": "result", "token": int(match[1]), "message": match[2], "payload": None}
-    if match := _PLAIN_NOTICE.fullmatch(line):
-        return {"type": "notify", "message": match[1], "payload": dict(_PLAIN_FIELD.findall(line))}
+    if match := _PLAIN_NOTICE.fullmatch(_UNUSED_FIELDS.sub("", line)):
+        return {"type": "notify", "message": match[1], "payload": dict(_PLAIN_FIELD.findall(match[0]))}
     from pygdbmi.gdbmiparser import parse_response
 
     return parse_response(line)
@@ -168,5 +166,5 @@ def _parse(line: str) -> Payload:
 def wait_for(reply: "Future[Payload]", timeout: float = REPLY_TIMEOUT) -> Payload:
     try:
         return reply.result(timeout)
-    except FutureTimeout:
+    except TimeoutError:
         raise GdbError(f"gdb did not answer within {timeout:.0f} s") from None

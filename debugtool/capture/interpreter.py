@@ -71,17 +71,17 @@ class FrameReader:
             yield word(state + layout.pthread), state
             state = word(state + _NEXT_THREAD)
 
-    def frames_of(self, state: int) -> Iterator[int]:
+    def frames_of(self, state: int, most: int = _MOST_FRAMES) -> Iterator[int]:
         """The addresses of a thread's frames, innermost first."""
         address = state
         for offset in self._layout.innermost:
             address = self._memory.word(address + offset)
-        for _ in range(_MOST_FRAMES):
+        for _ in range(most + 1):
             if not address:
                 return
             yield address
             address = self._memory.word(address + self._layout.previous)
-        raise ValueError("the chain of frames has no end")
+        raise ValueError("the chain of frames is too long")
 
     def raw_frame(self, address: int) -> RawFrame:
         layout, data = self._layout, self._memory.read(address, 112).ljust(112, b"\0")

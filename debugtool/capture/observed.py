@@ -9,6 +9,7 @@ from debugtool.analysis.ranks import Identity, program_of
 from debugtool.binary.code import CodeMap, read_code_map
 from debugtool.capture import pyspy, unstopped
 from debugtool.capture.activity import Activity, LoopState
+from debugtool.capture.glance import Glance
 from debugtool.capture.identity import environ_address, learn_from_objects, read_identity, refresh_variables, title_in
 from debugtool.capture.ownership import note_started_program
 from debugtool.capture.snapshot import SHORT_PAUSE, Pause, Snapshot, take_snapshot, working_directory
@@ -55,6 +56,7 @@ class ObservedProcess:
         self.has_hook = False
         self.notes: list[str] = []
         self.environ_address: int | None = None
+        self._glance = Glance(self.pid)
         self._loops: dict[int, LoopState] = {}
         self._tasks_have_moved = False
         with suppress(OSError):
@@ -101,8 +103,9 @@ class ObservedProcess:
             self._read_title()
             may_differ = self._tasks_have_moved or self.activity.main_has_run()
             if self.last_seen is None or may_differ or len(self.last_seen.python or ()) > 1:
-                seen = Snapshot(self.pid, CodeMap([]), directory=self.directory)
-                seen.read_python()
+                seen = Snapshot(self.pid, CodeMap([]), python=self._glance.read(), directory=self.directory)
+                if seen.python is None:
+                    seen.read_python()
                 self.last_seen = seen if seen.python else self.last_seen
                 has_loop = may_run_a_loop(seen.python or (), (self.snapshot or seen).code)
                 loops = self._task_motion.sample() if has_loop else {}

@@ -1,12 +1,9 @@
 """Whose code a file is: the user's, or that of Python, the system or an installed library."""
 
-import csv
-import json
 import os
 import re
 from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
 
 from debugtool.analysis.names import entry_of
 from debugtool.frameworks import KNOWN
@@ -57,6 +54,10 @@ def note_started_program(command: list[str], directory: str) -> None:
 @lru_cache(maxsize=64)
 def _local_projects(folder: str) -> frozenset[str]:
     """The top-level packages that were installed from a folder or a wheel on this machine, as installers record it."""
+    import csv
+    import json
+    from pathlib import Path
+
     from_folders: list[set[str]] = []
     from_wheels: list[set[str]] = []
     for record in Path(folder).glob("*.dist-info/direct_url.json"):

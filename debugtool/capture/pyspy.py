@@ -1,13 +1,12 @@
 """Python stacks, as py-spy reads them without stopping the process."""
 
-import json
 import os
-import shutil
 import subprocess
 import sys
-import sysconfig
 from functools import cache
 from typing import Any, NamedTuple
+
+from debugtool.lean.programs import which
 
 TIMEOUT = 5.0
 _ATTEMPTS = 3
@@ -36,12 +35,16 @@ class PySpyError(Exception):
 
 @cache
 def executable() -> str | None:
+    import sysconfig
+
     # pipx and virtual environments that are not activated leave py-spy off PATH.
     beside = [sysconfig.get_path("scripts"), os.path.dirname(sys.executable), os.path.dirname(sys.argv[0])]
-    return shutil.which(os.environ.get("DBGRUN_PY_SPY", "py-spy"), path=os.pathsep.join([*beside, *os.get_exec_path()]))
+    return which(os.environ.get("DBGRUN_PY_SPY", "py-spy"), [*beside, *os.get_exec_path()])
 
 
 def dump(pid: int, *, with_locals: bool = False, timeout: float = TIMEOUT) -> list[PythonThread]:
+    import json
+
     program = executable()
     if program is None:
         raise PySpyError("py-spy is not installed")

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,6 +16,7 @@ from debugtool.capture.cells import read_cells
 from debugtool.capture.interpreter import read_threads
 from debugtool.capture.rlocks import rlock_owner
 from debugtool.errors import CaptureError
+from debugtool.lean.records import dataclass, field
 from debugtool.linux import procfs
 from debugtool.linux.arch import HOST, Registers
 from debugtool.linux.descriptors import End, ends_held

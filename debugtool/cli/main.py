@@ -7,6 +7,7 @@ import sys
 
 from debugtool.cli.streams import secure_streams
 from debugtool.errors import DbgrunError
+from debugtool.lean.programs import which
 from debugtool.messages import say
 
 SUBCOMMANDS = ("run", "attach", "top", "ps", "report", "doctor", "shell", "mixed-bt", "completion")
@@ -41,6 +42,4 @@ def _run(arguments: list[str]) -> int | None:
 
 
 def _is_program(word: str) -> bool:
-    from shutil import which
-
     return not word.startswith("-") and word not in SUBCOMMANDS and which(word) is not None

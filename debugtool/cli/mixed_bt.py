@@ -33,7 +33,7 @@ def command(path: bool) -> None:
       echo "source $(dbgrun mixed-bt --path)" >> ~/.gdbinit
     """
     if path or sys.stdin.isatty():
-        click.echo(os.fsencode((SCRIPTS / "mixed-bt.gdb").resolve()))
+        click.echo(os.fsencode(os.path.realpath(f"{SCRIPTS}/mixed-bt.gdb")))
         return
     state = sys.stdin.buffer.read().decode(errors="replace")
     process = re.search(r"^process (\d+)", state, re.MULTILINE)

@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from debugtool.capture.snapshot import Snapshot
 from debugtool.events.channel import Connection, Message
+from debugtool.lean.records import dataclass, field
 from debugtool.linux.arch import Registers
 
 if TYPE_CHECKING:

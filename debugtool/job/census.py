@@ -5,7 +5,6 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 from debugtool.analysis.ranks import claim_in
 from debugtool.capture.identity import is_dbgrun, is_python, read_identity
@@ -15,6 +14,7 @@ from debugtool.job.ends import final_incident
 from debugtool.job.incident import Incident
 from debugtool.job.process import JobProcess
 from debugtool.job.state import JobState
+from debugtool.lean.records import replace
 from debugtool.linux import procfs
 
 # A process with the hook announces itself well within this many seconds of its start.

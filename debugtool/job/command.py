@@ -4,7 +4,6 @@ import ctypes
 import errno
 import os
 import resource
-import shutil
 import signal
 import subprocess
 import threading
@@ -12,14 +11,14 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from debugtool.errors import DbgrunError
 from debugtool.events.channel import ADDRESS_VARIABLE
 from debugtool.events.recorder import LIBRARY
+from debugtool.lean.programs import which
 from debugtool.linux import procfs
 
-HOOK_FOLDER = str(Path(__file__).parent.parent / "events" / "hook")
+HOOK_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "events", "hook")
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
 _PR_SET_CHILD_SUBREAPER = 36
 # gdb and py-spy are children of other threads, whose own code waits for them.
@@ -136,7 +135,7 @@ def _spawn(command: list[str], environment: dict[str, str]) -> "subprocess.Popen
     try:
         return subprocess.Popen(command, env=environment, close_fds=False)
     except OSError as error:
-        path = shutil.which(command[0])
+        path = which(command[0])
         if error.errno == errno.ENOEXEC and path:
             return _spawn(["/bin/sh", path, *command[1:]], environment)  # as a shell runs a script without #!
         if error.errno != errno.ENOENT:

@@ -2,7 +2,6 @@
 
 import time
 from collections import deque
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from debugtool.capture.identity import has_device_driver
@@ -11,6 +10,7 @@ from debugtool.job.additions import Addition
 from debugtool.job.captures import Captures
 from debugtool.job.process import JobProcess
 from debugtool.job.state import JobState
+from debugtool.lean.records import dataclass
 
 if TYPE_CHECKING:
     from debugtool.model import Process, Run

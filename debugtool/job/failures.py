@@ -3,7 +3,6 @@
 import os
 import signal
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from debugtool.binary.code import read_code_map
@@ -20,6 +19,7 @@ from debugtool.job.loop import OffLoop
 from debugtool.job.process import JobProcess
 from debugtool.job.state import JobState, Termination
 from debugtool.job.throws import ThrowLog
+from debugtool.lean.records import replace
 from debugtool.limits import EPISODE, HOLD
 from debugtool.linux import procfs
 

@@ -1,12 +1,12 @@
 """A failure as it was observed, before any symbol is read."""
 
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from debugtool.capture.snapshot import Snapshot
 from debugtool.events.channel import Message
 from debugtool.events.types import PythonCalls
 from debugtool.job.throws import ThrowLog
+from debugtool.lean.records import dataclass, field
 
 if TYPE_CHECKING:
     from debugtool.frameworks.facts import Meaning

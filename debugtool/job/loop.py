@@ -7,10 +7,11 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Coroutine, Generator
-from concurrent.futures import Future
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
+
+from debugtool.lean.future import Future
+from debugtool.lean.records import dataclass
 
 _Result = TypeVar("_Result")
 

@@ -1,15 +1,17 @@
 """What the user can choose about a run."""
 
-from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from debugtool.events.recorder.settings import Settings
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 HANG_AFTER = 600.0
 
 
 class Options(NamedTuple):
-    out: Path | None = None
+    out: "Path | None" = None
     timeout: float | None = None
     # 0 turns hang detection off.
     hang_after: float = HANG_AFTER
@@ -23,7 +25,7 @@ class Options(NamedTuple):
     ignore_dead_ranks: bool = False
     fail_on_child_crash: bool = False
     # Folders and debuginfod servers that have debug files.
-    libraries: tuple[Path, ...] = ()
+    libraries: "tuple[Path, ...]" = ()
     debuginfod: str = ""
     locals: bool = False
     all_frames: bool = False

@@ -1,20 +1,19 @@
 """Checks before the job starts, so that nobody learns after a day of training that nothing could be captured."""
 
 import os
-from pathlib import Path
 
 from debugtool.errors import CANNOT_START, CaptureError, DbgrunError
 from debugtool.job.options import Options
+from debugtool.limits import OUT_FOLDER
 from debugtool.linux.arch import SUPPORTED
 from debugtool.linux.permissions import yama_ban
 
-DEFAULT_ROOT = Path("dbgrun-out")
 _WITHOUT_GDB = "Or use --no-trace, which needs no gdb."
 
 
-def check_folder(out: Path | None) -> None:
+def check_folder(out: os.PathLike[str] | None) -> None:
     try:
-        folder = (out or DEFAULT_ROOT).absolute()
+        folder = os.fspath(out) if out and os.path.isabs(out) else os.path.join(os.getcwd(), out or OUT_FOLDER)
     except FileNotFoundError:
         if out is None:
             return  # a job can run in a deleted folder, and its report is still printed
@@ -22,15 +21,17 @@ def check_folder(out: Path | None) -> None:
             f"cannot write reports to {out}: the working folder has been deleted. Give --out an absolute path.",
             CANNOT_START,
         ) from None
-    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    if not nearest.is_dir():
+    nearest = folder
+    while not os.path.lexists(nearest):
+        nearest = os.path.dirname(nearest)
+    if not os.path.isdir(nearest):
         problem = "is not a folder"
     elif not os.access(nearest, os.W_OK | os.X_OK):
         problem = "is not writable"
     else:
         try:
             if out:
-                out.mkdir(mode=0o700, parents=True, exist_ok=True)
+                os.makedirs(out, mode=0o700, exist_ok=True)
             return
         except OSError as error:
             problem = f"refuses a new folder ({error.strerror})"

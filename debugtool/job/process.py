@@ -176,7 +176,6 @@ class JobProcess(ObservedProcess):
             if stat.cpu - self._cpu > _IDLE_CPU:
                 self.computed_at = time.monotonic()
             self._cpu = stat.cpu
-            self.oom_watch.sample()
 
     def final_status(self) -> int | None:
         """What the kernel still tells of a process that was not traced and is not dbgrun's child."""

@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 from debugtool.job.process import JobProcess
@@ -26,8 +27,12 @@ class Sampler:
 
     def tick(self) -> None:
         processes = self._state.table.live
+        kill_counts: dict[str | None, int | None] = {}
         for process in processes:
             process.sample_usage()
+            with suppress(OSError):
+                process.oom_watch.sample(kill_counts)
+        for process in processes:
             if self._is_due(process, len(processes)):
                 self.sample(process)
         if time.monotonic() - self._programs_sampled_at >= self._hang_interval:

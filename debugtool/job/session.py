@@ -202,7 +202,7 @@ class Session:
 
     def _capture_then_send(self, number: int, reached_job: bool) -> None:
         try:
-            self._loop.submit(self._dispatcher.failures.on_termination(number, time.time())).exception(EPISODE)
+            self._loop.submit(self._dispatcher.failures.on_termination(number, time.time())).wait(EPISODE)
         finally:
             if not reached_job:
                 self._send(number)

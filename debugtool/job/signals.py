@@ -3,11 +3,11 @@
 import os
 import resource
 import select
-import shutil
 import signal
 import time
 from contextlib import suppress
 
+from debugtool.lean.programs import which
 from debugtool.linux import procfs
 
 ENDING = (signal.SIGINT, signal.SIGTERM)
@@ -38,7 +38,7 @@ class GroupProbe:
         read_end, self._write_end = os.pipe()
         quiet = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in (1, 2)]
         self.pid = os.posix_spawn(
-            shutil.which("cat", path=f"{os.defpath}:{os.environ.get('PATH', '')}") or "cat",
+            which("cat", [*os.defpath.split(":"), *os.get_exec_path()]) or "cat",
             ["cat"],
             {},
             file_actions=[(os.POSIX_SPAWN_DUP2, read_end, 0), *quiet],

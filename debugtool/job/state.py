@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from debugtool.capture.programs import Programs, programs_among
@@ -12,6 +11,7 @@ from debugtool.job.options import Options
 from debugtool.job.process import JobProcess
 from debugtool.job.suite import Suite
 from debugtool.job.table import ProcessTable
+from debugtool.lean.records import dataclass, field
 
 if TYPE_CHECKING:
     from debugtool.model import Run
@@ -29,26 +29,19 @@ class Termination:
     is_measured: threading.Event = field(default_factory=threading.Event)
 
 
-@dataclass
 class JobState:
-    command: Command
-    options: Options
-    loop: EventLoop
-    table: ProcessTable
-    programs: Programs = field(default_factory=Programs)
-    termination: Termination | None = None
-    # When dbgrun itself was last asked to end.
-    signalled_at: float = 0.0
-    # The job's processes that were not in the table at the last census.
-    unlisted: list[int] = field(default_factory=list)
-    # Each is called while a process that has failed is held, once everything is captured.
-    failure_listeners: list[Callable[[JobProcess], None]] = field(default_factory=list)
-    # Each is called on every run that is put together, before its verdict.
-    amendments: "list[Callable[[Run], None]]" = field(default_factory=list)
-    suite: Suite = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.suite = Suite(self.table)
+    def __init__(self, command: Command, options: Options, loop: EventLoop, table: ProcessTable) -> None:
+        self.command, self.options, self.loop, self.table = command, options, loop, table
+        self.programs, self.suite = Programs(), Suite(table)
+        self.termination: Termination | None = None
+        # When dbgrun itself was last asked to end.
+        self.signalled_at = 0.0
+        # The job's processes that were not in the table at the last census.
+        self.unlisted: list[int] = []
+        # Each is called while a process that has failed is held, once everything is captured.
+        self.failure_listeners: list[Callable[[JobProcess], None]] = []
+        # Each is called on every run that is put together, before its verdict.
+        self.amendments: list[Callable[[Run], None]] = []
 
     @property
     def principals(self) -> list[JobProcess]:

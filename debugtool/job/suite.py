@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -11,6 +10,7 @@ from debugtool.job.incident import Incident
 from debugtool.job.process import JobProcess
 from debugtool.job.table import ProcessTable
 from debugtool.job.throws import ThrowLog
+from debugtool.lean.records import dataclass, field
 
 if TYPE_CHECKING:
     from debugtool.events.types import Raised

@@ -2,10 +2,10 @@
 
 from collections import deque
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
 
 from debugtool.capture.snapshot import Snapshot
 from debugtool.events.types import ThrowRecord
+from debugtool.lean.records import dataclass, field, replace
 
 _MOST_SITES = 1024
 _SITES_WITH_STACKS = 128

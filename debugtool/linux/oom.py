@@ -3,7 +3,6 @@
 import re
 import signal
 from contextlib import suppress
-from pathlib import Path
 
 from debugtool.linux import cgroups, procfs
 
@@ -16,11 +15,14 @@ class OomWatch:
         self._counter = next(cgroups.files(pid, "memory", "memory.events", "memory.oom_control"), None)
         self._outlived = self._last_seen = _kill_count(self._counter)
 
-    def sample(self) -> None:
+    def sample(self, counts: dict[str | None, int | None]) -> None:
+        """`counts` has those that were read a moment ago, since a job's processes mostly share one group."""
         # The kernel counts just before it sends the signal, so a rise is put down to another only one sample later.
         if self._last_seen != self._outlived and not _is_dying(self._pid):
             self._outlived = self._last_seen
-        self._last_seen = _kill_count(self._counter)
+        if self._counter not in counts:
+            counts[self._counter] = _kill_count(self._counter)
+        self._last_seen = counts[self._counter]
 
     def counted_a_kill(self) -> bool | None:
         """Since the process was last seen alive and well. None where the kernel does not tell."""
@@ -33,7 +35,7 @@ def _is_dying(pid: int) -> bool:
     return procfs.signal_in(pid, "ShdPnd", signal.SIGKILL) or not procfs.stat(pid).resident
 
 
-def _kill_count(counter: Path | None) -> int | None:
+def _kill_count(counter: str | None) -> int | None:
     with suppress(OSError):
         if counter and (match := re.search(r"^oom_kill (\d+)", procfs.read_file(counter), re.MULTILINE)):
             return int(match[1])

@@ -2,7 +2,6 @@
 
 import os
 from contextlib import suppress
-from pathlib import Path
 
 from debugtool.linux import procfs
 
@@ -15,7 +14,7 @@ CONTAINER_FIX = (
 
 def yama_scope() -> int:
     with suppress(OSError):
-        return int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text())
+        return int(procfs.read_file("/proc/sys/kernel/yama/ptrace_scope"))
     return 0
 
 

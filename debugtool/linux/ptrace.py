@@ -9,10 +9,10 @@ import struct
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager
 
 from debugtool.errors import CaptureError
+from debugtool.lean.future import Future
 from debugtool.linux import procfs
 from debugtool.linux.arch import HOST, Registers
 from debugtool.linux.permissions import explain_refusal

@@ -6,7 +6,6 @@ import select
 import struct
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from debugtool.linux import procfs
@@ -128,7 +127,7 @@ def file_lock_holder(path: str) -> int | None:
     with suppress(OSError, ValueError):
         file = os.stat(path)
         name = f"{os.major(file.st_dev):02x}:{os.minor(file.st_dev):02x}:{file.st_ino}"
-        rows = map(str.split, Path("/proc/locks").read_text().splitlines())
+        rows = map(str.split, procfs.read_file("/proc/locks").splitlines())
         # Rows of waiters have one more column, an arrow.
         (holder,) = {int(row[4]) for row in rows if row[5:6] == [name]}
         return holder if holder > 0 else None

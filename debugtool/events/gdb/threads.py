@@ -74,7 +74,7 @@ class Threads:
         request = f"-exec-continue --thread {thread}"
         if command:
             request = f"-interpreter-exec --thread {thread} console {quoted(command)}"
-        self._gdb.send(request).add_done_callback(lambda done: done.exception() or self.held_signals.pop(thread, None))
+        self._gdb.send(request, on_success=lambda: self.held_signals.pop(thread, None))
 
     @contextmanager
     def holding(self) -> Iterator[None]:

@@ -4,9 +4,9 @@ import queue
 import signal
 import threading
 from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
+from itertools import cycle
 from typing import Literal
 
 from debugtool.capture.gdb import Gdb, GdbError, Payload
@@ -17,6 +17,7 @@ from debugtool.events.gdb.sites import Site
 from debugtool.events.gdb.threads import Threads
 from debugtool.events.recorder.loader import is_loader
 from debugtool.events.types import Ended, Event, Exiting, Released, Returned, Signalled, Threw
+from debugtool.lean.future import Future
 from debugtool.linux import procfs
 from debugtool.linux.arch import HOST, Registers
 from debugtool.messages import say
@@ -24,6 +25,8 @@ from debugtool.messages import say
 _ATTACH_WAIT = 15.0
 _HEARTBEAT = 1.0
 _MISSED_BEATS = 15
+# That look reads a file for each thread, and a rank on a GPU has a hundred.
+_BEATS_PER_LOOK_AT_THREADS = 4
 
 _FATAL = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 
@@ -235,10 +238,11 @@ class Tracer:
         middle of a stop can miss that end. Beats are counted, not timed, since dbgrun itself may be suspended."""
         beat: Future[Payload] | None = None
         missed, doubts = 0, set[object]()
+        turns = cycle(range(_BEATS_PER_LOOK_AT_THREADS))
         while not self._gdb.ended.wait(_HEARTBEAT):
             if beat is None or beat.done():
-                beat, missed = self._gdb.send("-gdb-show confirm"), 0
-                before, doubts = doubts, {*self._threads.unreported_stops()}
+                beat, missed = self._gdb.send("-gdb-set confirm off"), 0
+                before, doubts = doubts, {*self._threads.unreported_stops()} if doubts or not next(turns) else set()
                 if not procfs.is_running(self._pid):
                     doubts.add("ended")
                 if doubts & before:

@@ -2,8 +2,9 @@
 
 import ctypes
 import os
-import shutil
 from functools import cache
+
+from debugtool.lean.programs import which
 
 LIBRARY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "libdbgrun-recorder.so")
 _SWITCH = "DBGRUN_NO_RECORDER"
@@ -27,6 +28,6 @@ def why_unusable(program: str) -> str | None:
     except OSError as error:
         return f"it cannot be loaded: {error}"
     can_preload.restype = ctypes.c_bool
-    if (path := shutil.which(program)) and not can_preload(os.fsencode(path)):
+    if (path := which(program)) and not can_preload(os.fsencode(path)):
         return f"{path} cannot be read, or is built for a sanitizer, another libc or another processor"
     return None

@@ -62,6 +62,6 @@ def test_trace_script_stops_at_a_throw_by_hand(work):
     job = work.start("python", script)
     read_until(job.stdout, "ready")
     commands = ["-ex", "dbgrun-watch-loads", "-ex", "dbgrun-load-runtime", "-ex", "continue -a"]
-    result = work.run("gdb", "-nx", "-batch", "-ix", SCRIPTS / "trace.gdb", "-p", job.pid, *commands)
+    result = work.run("gdb", "-nx", "-batch", "-ix", f"{SCRIPTS}/trace.gdb", "-p", job.pid, *commands)
     assert "in __cxa_throw" in result.stdout.rpartition("Breakpoint")[2]
     assert job.poll() is None

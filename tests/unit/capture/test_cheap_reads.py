@@ -44,6 +44,15 @@ def test_notice_from_gdb_is_read_as_pygdbmi_reads_it(line):
     ]
 
 
+def test_stop_of_an_attach_is_read_as_pygdbmi_reads_it_but_for_its_frame():
+    line = (
+        '*stopped,reason="signal-received",signal-name="0",signal-meaning="Signal 0",frame={addr="0x00007f73d35a1001",'
+        'func="??",args=[],arch="i386:x86-64"},thread-id="1",stopped-threads=["1"],core="0"'
+    )
+    theirs = parse_response(line)["payload"]
+    assert gdb._parse(line)["payload"] == {name: theirs[name] for name in theirs.keys() - {"frame", "stopped-threads"}}
+
+
 def test_library_is_closed_with_the_last_map_that_has_it(work, build):
     path = str(work.folder / work.copy(build("matrix/repeats.cpp")))
     job = work.start(sys.executable, "-c", f"import ctypes; ctypes.CDLL({path!r}); print('ready', flush=True); input()")

@@ -126,7 +126,8 @@ def test_error_off_the_loop_reaches_whoever_waits_for_the_event():
     world = World()
     done = world.loop.submit(steps())
     world.settle()
-    assert isinstance(done.exception(0), ZeroDivisionError)
+    with pytest.raises(ZeroDivisionError):
+        done.result(0)
 
 
 @pytest.mark.parametrize(

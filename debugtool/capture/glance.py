@@ -1,0 +1,46 @@
+"""The Python stacks of a running process, for the periodic samples. A run of py-spy costs twenty times as much."""
+
+from contextlib import suppress
+from functools import cached_property
+
+from debugtool.binary.code import CodeMap, read_regions
+from debugtool.capture.interpreter import FrameReader, runtimes_in
+from debugtool.capture.layouts import Layout
+from debugtool.capture.pyspy import PythonThread
+from debugtool.linux import procfs
+
+_ATTEMPTS = 3
+# A chain that was read while it changed can run in a circle, and a longer one is quicker to read with py-spy.
+_MOST_FRAMES = 1000
+
+
+class Glance:
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+
+    @cached_property
+    def _runtime(self) -> tuple[Layout, int] | None:
+        regions = read_regions(self._pid, lambda part: "python" in part.path.rpartition("/")[2].partition(".")[0])
+        return next(runtimes_in(CodeMap(regions)), None)
+
+    def read(self) -> list[PythonThread] | None:
+        """Newest thread first. None for an interpreter that is not known, or whose stacks keep changing."""
+        with suppress(OSError), procfs.Memory(self._pid) as memory:
+            for _ in range(_ATTEMPTS if self._runtime else 0):
+                with suppress(ValueError):
+                    return self._threads(memory)
+        return None
+
+    def _threads(self, memory: procfs.Memory) -> list[PythonThread]:
+        assert self._runtime
+        layout, runtime = self._runtime
+        reader, threads, frames_left = FrameReader(memory, layout), [], _MOST_FRAMES
+        for pthread, state in reader.thread_states(runtime):
+            chain = [*map(reader.raw_frame, reader.frames_of(state, frames_left))]
+            frames_left -= len(chain)
+            # From 3.11 on, the kernel's id follows the pthread id.
+            tid = memory.word(state + layout.pthread + 8) if layout.minor >= 11 else None
+            threads.append(PythonThread(pthread, tid, None, False, reader.describe(chain)))
+        if not threads:
+            raise ValueError("the interpreter has not started, or has shut down")
+        return [*threads[:-1], threads[-1]._replace(name="MainThread")]
