@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from debugtool.analysis.names import entry_of
 from debugtool.frameworks import KNOWN
+from debugtool.linux.procfs import read_file
 
 _INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^/.]+)")
 _NOT_THE_USERS = re.compile(
@@ -56,16 +57,16 @@ def _local_projects(folder: str) -> frozenset[str]:
     """The top-level packages that were installed from a folder or a wheel on this machine, as installers record it."""
     import csv
     import json
-    from pathlib import Path
+    from glob import escape, glob
 
     from_folders: list[set[str]] = []
     from_wheels: list[set[str]] = []
-    for record in Path(folder).glob("*.dist-info/direct_url.json"):
+    for record in glob(f"{escape(folder)}/*.dist-info/"):
         with suppress(OSError, ValueError, KeyError, TypeError, csv.Error):
-            origin = json.loads(record.read_bytes())
+            origin = json.loads(read_file(record + "direct_url.json"))
             # conda's packages keep the record of the machine that built them.
-            if origin["url"].startswith("file:") and record.with_name("INSTALLER").read_text().strip() != "conda":
-                rows = csv.reader(record.with_name("RECORD").read_text(errors="replace").splitlines())
+            if origin["url"].startswith("file:") and read_file(record + "INSTALLER").strip() != "conda":
+                rows = csv.reader(read_file(record + "RECORD").splitlines())
                 packages = {re.split(r"[/.]", row[0])[0] for row in rows if row}
                 (from_wheels if "archive_info" in origin else from_folders).append(packages)
     return frozenset().union(*from_folders, *(from_wheels if len(from_wheels) <= _MOST_OWN_WHEELS else ()))

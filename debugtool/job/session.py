@@ -41,7 +41,7 @@ _SIGNAL_MEMORY = 120.0
 _SECOND_INTERRUPT = 10.0
 # Past its time limit by this much, the job is ended whatever has become of its report.
 _REPORT_WAIT = 3 * LOOK
-# Most processes start early, and some only live for a moment.
+# Most processes start early, and some only live for a moment. Without the recorder, only a census finds them all.
 _BUSY_START, _BUSY_TICK = 10.0, 0.05
 
 
@@ -116,7 +116,8 @@ class Session:
     def _take_census(self) -> float:
         if not self._tracing.is_closed:
             self._census.take()
-        return _BUSY_TICK if self._loop.now() - self._started < _BUSY_START else TICK
+        is_busy = not self._command.has_recorder and self._loop.now() - self._started < _BUSY_START
+        return _BUSY_TICK if is_busy else TICK
 
     def _is_paused(self) -> bool:
         return self._shells.is_open.is_set() or self._tracing.suspended
