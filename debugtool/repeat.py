@@ -12,11 +12,11 @@ from debugtool.cluster.task import this_task
 from debugtool.errors import CANNOT_START, DbgrunError
 from debugtool.findings import Findings
 from debugtool.job.additions import Addition
-from debugtool.job.assemble import shell_status
 from debugtool.job.captures import Captures
 from debugtool.job.options import Options
 from debugtool.job.outcome import Outcome
 from debugtool.job.preflight import check_folder
+from debugtool.job.signals import shell_status
 from debugtool.job.state import JobState
 from debugtool.messages import say
 from debugtool.model import Run

@@ -63,16 +63,21 @@ class CodeMap:
 
 
 def read_code_map(pid: int) -> CodeMap:
-    return CodeMap(_known_regions.get(line) or _read_region(pid, line) for line in procfs.code_lines(pid))
+    return CodeMap(_region(pid, line) for line in procfs.code_lines(pid))
 
 
 def read_regions(pid: int, is_wanted: Callable[[procfs.Mapping], bool]) -> list[Code]:
     """Opens only these libraries. A process with torch has a hundred."""
-    lines = (line for line in procfs.code_lines(pid) if is_wanted(procfs.parse_mapping(line)))
-    return [_known_regions.get(line) or _read_region(pid, line) for line in lines]
+    return [_region(pid, line) for line in procfs.code_lines(pid) if is_wanted(procfs.parse_mapping(line))]
 
 
-def _read_region(pid: int, line: str) -> Code:
+def is_libc(path: str) -> bool:
+    return os.path.basename(path).startswith(("libc.so", "libc-"))
+
+
+def _region(pid: int, line: str) -> Code:
+    if known := _known_regions.get(line):
+        return known
     mapping = procfs.parse_mapping(line)
     path = procfs.printable(mapping.path.removesuffix(_DELETED))
     elf = _open(pid, mapping, path)

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from debugtool.analysis.ranks import VARIABLES, Identity, launch_in, program_of
-from debugtool.binary.code import CodeMap, read_regions
+from debugtool.binary.code import CodeMap, is_libc, read_regions
 from debugtool.capture.lineage import corrected, corrections_for
 from debugtool.capture.python_objects import PythonObjects
 from debugtool.frameworks import KNOWN
@@ -75,15 +75,11 @@ def learn_from_objects(identity: Identity, memory: procfs.Memory, code: CodeMap)
         identity.multiprocessing_name = objects.text(name)
 
 
-def _is_libc(path: str) -> bool:
-    return os.path.basename(path).startswith(("libc.so", "libc-"))
-
-
 def environ_address(pid: int) -> int | None:
     """Where the C library keeps the environment. A program can hold its own copy of that pointer, which then counts."""
     program = os.readlink(f"/proc/{pid}/exe")
-    owners = read_regions(pid, lambda part: part.path == program or _is_libc(part.path))
-    for region in sorted(owners, key=lambda region: _is_libc(region.path)):
+    owners = read_regions(pid, lambda part: part.path == program or is_libc(part.path))
+    for region in sorted(owners, key=lambda region: is_libc(region.path)):
         if region.elf and (offset := region.elf.address_of("__environ")):
             return region.bias + offset
     return None

@@ -7,9 +7,10 @@ import sys
 
 import click
 
-from debugtool.cli.main import SUBCOMMANDS
+from debugtool.cli import SUBCOMMANDS
 from debugtool.errors import CANNOT_START
 from debugtool.messages import inert
+from debugtool.version import VERSION
 
 _HELP = """Run a job, and if it fails or hangs, say which rank, where and why.
 
@@ -58,7 +59,7 @@ class _Commands(click.Group):
     subcommand_metavar="COMMAND...",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-@click.version_option(package_name="dbgrun", prog_name="dbgrun")
+@click.version_option(VERSION, prog_name="dbgrun")
 def dbgrun() -> None:
     pass
 

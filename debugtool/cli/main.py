@@ -5,12 +5,11 @@ import gc
 import os
 import sys
 
+from debugtool.cli import SUBCOMMANDS
 from debugtool.cli.streams import secure_streams
 from debugtool.errors import DbgrunError
 from debugtool.lean.programs import which
 from debugtool.messages import say
-
-SUBCOMMANDS = ("run", "attach", "top", "ps", "report", "doctor", "shell", "mixed-bt", "completion")
 
 
 def main() -> None:

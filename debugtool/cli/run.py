@@ -143,7 +143,7 @@ def _refuse_a_slip(words: list[str]) -> None:
         raise DbgrunError(f"{words[0]} is no program. {hint}", NOT_EXECUTABLE if "/" in words[0] else NOT_FOUND)
     subcommands = root.command.list_commands(root)
     is_a_file = os.path.lexists(words[0]) and words[0] not in subcommands
-    if not is_a_file and (hint := slips.for_missing_program(given, words, subcommands)):
+    if not is_a_file and (hint := slips.for_missing_program(given, words, root.command)):
         raise DbgrunError(f"{words[0]}: command not found. {hint}", NOT_FOUND)
 
 

@@ -29,7 +29,7 @@ def did_you_mean(*words: str, before: Sequence[str] = ()) -> str:
     return f"Did you mean `{' '.join([*settings, 'dbgrun', *map(shlex.quote, words)])}`?"
 
 
-def for_missing_program(options: list[str], words: list[str], subcommands: Sequence[str]) -> str | None:
+def for_missing_program(options: list[str], words: list[str], group: click.Group) -> str | None:
     """`words` is the command, whose program does not exist, and `options` came before it."""
     first, *rest = words
     if _SETTING.match(first) and (start := next((at for at, word in enumerate(words) if not _SETTING.match(word)), 0)):
@@ -42,10 +42,14 @@ def for_missing_program(options: list[str], words: list[str], subcommands: Seque
         return did_you_mean(*options, *rest)
     if "." in first or "/" in first:
         return None
+    context = click.Context(group)
+    subcommands = group.list_commands(context)
     names = [*subcommands, *filter(shutil.which, _USUAL_PROGRAMS)]
     nearest = _OTHER_NAMES.get(first) or next(iter(difflib.get_close_matches(first.lower(), names, 1, 0.75)), None)
     if nearest in _USUAL_PROGRAMS:
         return did_you_mean(*options, nearest, *rest)
+    if nearest in subcommands and options and not _parses(group, context, [nearest, *options, *rest]):
+        return f"`dbgrun {nearest}` does not take those options. {did_you_mean(nearest, *rest)}"
     return did_you_mean(nearest, *options, *rest) if nearest else None
 
 

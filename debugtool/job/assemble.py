@@ -18,6 +18,7 @@ from debugtool.job.failure_reader import FailureReader
 from debugtool.job.incident import Incident
 from debugtool.job.outcome import is_finding
 from debugtool.job.process import PRINCIPAL_ROLES, JobProcess
+from debugtool.job.signals import shell_status
 from debugtool.job.state import JobState
 from debugtool.job.suite import TestRecord
 from debugtool.job.suite_history import SuiteHistory
@@ -31,10 +32,6 @@ from debugtool.symbols.sources import SymbolSources
 _CLEARED_WITHIN = 120.0
 _LONG_STILL = 10.0
 _UNHOOKED = "it skipped dbgrun's start-up hook (as python -I does), so its Python exceptions are not seen"
-
-
-def shell_status(status: int) -> int:
-    return 128 - status if status < 0 else status
 
 
 def assemble(state: JobState, trigger: Trigger, since: float | None = None, *, only: TestRecord | None = None) -> Run:

@@ -120,6 +120,10 @@ class Inbox:
         signal.signal(number, handler)
 
 
+def shell_status(status: int) -> int:
+    return 128 - status if status < 0 else status
+
+
 def pass_on(status: int) -> int:
     """The status for dbgrun to exit with. A signal that ended the command ends dbgrun too, for the caller to see."""
     if status >= 0:
@@ -131,4 +135,4 @@ def pass_on(status: int) -> int:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     signal.raise_signal(number)
-    return 128 + number
+    return shell_status(status)

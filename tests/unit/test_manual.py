@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from debugtool.cli import SUBCOMMANDS
 from debugtool.cli.commands import dbgrun
-from debugtool.cli.main import SUBCOMMANDS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -2,18 +2,15 @@
 
 import os
 import signal
-import subprocess
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from debugtool.linux import procfs
+from debugtool.linux.standby import start_standby
 
 JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
-# It runs in /proc/PID, which is empty once that process is gone, whoever has the pid by then.
 _GUARD = """
-trap '' HUP INT QUIT TERM
-read -r _
 for _ in $(seq 100); do
     grep -qs '^TracerPid:.[1-9]' status || break
     sleep 0.1
@@ -31,15 +28,7 @@ class Guard:
     """
 
     def __init__(self, pid: int) -> None:
-        self._shell = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD, "dbgrun-guard", str(pid)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            cwd=f"/proc/{pid}",
-            env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
-            start_new_session=True,
-        )
+        self._shell = start_standby("dbgrun-guard", pid, _GUARD)
 
     def dismiss(self) -> None:
         with self._shell:

@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from debugtool.binary import runtime
-from debugtool.binary.code import Code
+from debugtool.binary.code import Code, is_libc
 from debugtool.binary.elf import ElfFile
 from debugtool.events.recorder.loader import exit_of, is_loader
 from debugtool.linux import procfs
@@ -49,7 +49,7 @@ def sites_in(region: Code) -> dict[int, Site]:
     elf = region.elf
     if elf is None:
         return {}
-    if _library_name(region).startswith(("libc.so", "libc-")):
+    if is_libc(region.path):
         return {region.bias + offset: Site("exit") for offset in [elf.address_of("_exit")] if offset}
     if is_loader(region):
         return {address: Site("exit") for address in [exit_of(region)] if address}

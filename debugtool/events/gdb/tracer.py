@@ -9,6 +9,7 @@ from functools import partial
 from itertools import cycle
 from typing import Literal
 
+from debugtool.binary.code import Code, is_libc
 from debugtool.capture.gdb import Gdb, GdbError, Payload
 from debugtool.errors import CaptureError
 from debugtool.events.gdb import repair
@@ -113,12 +114,12 @@ class Tracer:
     def catch_throws(self, libraries: Collection[str] | None, *, and_exit: bool) -> None:
         """In the libraries with these paths, or else in all."""
 
-        def is_wanted(path: str) -> bool:
-            has_exit = path.rpartition("/")[2].startswith(("libc.so", "libc-", "ld-"))
-            return and_exit if has_exit else libraries is None or path in libraries
+        def is_wanted(library: Code) -> bool:
+            has_exit = is_libc(library.path) or is_loader(library)
+            return and_exit if has_exit else libraries is None or library.path in libraries
 
         with self._stopped_thread() as thread:
-            self._breakpoints.follow(thread, lambda region: is_wanted(region.path))
+            self._breakpoints.follow(thread, is_wanted)
 
     def watch_return(self, address: int) -> None:
         """The first thread to come to this address gives a `Returned`."""

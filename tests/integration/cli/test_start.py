@@ -9,9 +9,11 @@ from debugtool.job.options import Options
 
 LOADED = """
 import atexit, sys
+at_start = set(sys.modules)
 from debugtool.cli.main import main
 
-atexit.register(lambda: print(sorted({"click", "msgspec", "psutil", "rich"} & set(sys.modules))))
+slow = {"click", "dataclasses", "logging", "msgspec", "pathlib", "psutil", "pygdbmi", "rich", "shutil"}
+atexit.register(lambda: print(*sorted(slow & (set(sys.modules) - at_start))))
 main()
 """
 
@@ -23,9 +25,16 @@ def test_it_gets_the_options_that_the_parser_would_give(flags):
     assert not any(parsed[name] for name in parsed.keys() - {*Options._fields, "words"})
 
 
-@pytest.mark.parametrize(
-    ("flags", "loaded"), [([], "[]"), (["--no-trace"], "[]"), (["--hang-after", "600"], "['click']")]
-)
-def test_healthy_job_waits_for_no_library_that_only_a_report_needs(work, flags, loaded):
+def loaded_with(work, *flags):
     result = work.run(sys.executable, "-c", LOADED, *flags, "python", "-c", "print(42)")
-    assert (result.status, result.stdout) == (0, f"42\n{loaded}\n")
+    answer, *loaded = result.stdout.split()
+    assert (result.status, answer) == (0, "42")
+    return set(loaded)
+
+
+def test_healthy_job_waits_for_no_library_that_is_slow_to_import(work):
+    assert loaded_with(work) == loaded_with(work, "--no-trace") == set()
+
+
+def test_options_bring_in_the_parser_and_nothing_that_only_a_report_needs(work):
+    assert loaded_with(work, "--hang-after", "600") & {"click", "msgspec", "psutil", "rich"} == {"click"}
