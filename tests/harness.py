@@ -16,6 +16,8 @@ from pathlib import Path
 
 import psutil
 
+from debugtool import load_run, render_run
+
 TESTS = Path(__file__).parent
 ROOT, JOBS = TESTS.parent, TESTS / "jobs"
 BIN = Path(sys.executable).parent
@@ -179,7 +181,10 @@ class Workspace:
     def attach(self, *words):
         return self.run(DBGRUN, "attach", "--out", "out", *words)
 
-    def report(self, path="out"):
+    def report(self, path=None):
+        """The run in `out` is read here, since starting the command would add a third to most tests."""
+        if path is None:
+            return json.loads(render_run(load_run(self.folder / "out"), "json", redact=False))
         command = [DBGRUN, "report", str(path), "--format", "json", "--no-redact"]
         return json.loads(subprocess.check_output(command, cwd=self.folder, timeout=PATIENCE))
 

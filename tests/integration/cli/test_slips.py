@@ -19,6 +19,7 @@ def suggestion(result):
         ("docter", 127, "dbgrun doctor"),
         ("pyhton job.py", 127, "dbgrun python job.py"),
         ("--all-frames report out", 127, "dbgrun report --all-frames out"),
+        ("--no-trace report", 127, "dbgrun report"),
         ("--format markdown report", 125, "dbgrun report --format markdown"),
         ("'python src/job.py --name \"a|b\"'", 127, "dbgrun python src/job.py --name 'a|b'"),
         ("--out x 'cd src && python job.py'", 127, "dbgrun --out x sh -c 'cd src && python job.py'"),
