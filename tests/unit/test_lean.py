@@ -75,9 +75,7 @@ def test_future_gives_what_another_thread_has_set():
     assert told == ["good"]
 
 
-@pytest.mark.parametrize(
-    "name", ["tool", "plain", "folder", "here", "none", "./here", "first/tool", ""]
-)
+@pytest.mark.parametrize("name", ["tool", "plain", "folder", "here", "none", "./here", "first/tool", ""])
 def test_program_is_found_where_shutil_finds_it(name, tmp_path, monkeypatch):
     for folder in ("first/folder", "second"):
         (tmp_path / folder).mkdir(parents=True)

@@ -28,6 +28,7 @@ PROGRAM = """
 @pytest.mark.parametrize(
     ("source", "error"), [(RESET, "ConnectionResetError"), (PROGRAM, "CalledProcessError")], ids=["web", "program"]
 )
+@pytest.mark.heavy
 def test_error_that_only_looks_like_a_lost_peer_or_dead_child_is_the_cause(work, source, error):
     name = torch_job(work, source + "    if rank == 1: fetch_shard()\n    dist.barrier()\n")
     result = work.dbgrun(*torchrun(2, name))

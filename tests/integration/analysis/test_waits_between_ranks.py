@@ -7,6 +7,7 @@ from thread_jobs import HEAD, HEARTBEAT, OUTSIDE, says
 from torch_jobs import KILL_HANGS, job
 
 
+@pytest.mark.heavy
 def test_ranks_that_time_out_in_a_backward_pass_lead_to_the_one_that_is_stuck(work):
     name = job(work, f"""{HEAD}{OUTSIDE}
 import datetime
@@ -20,6 +21,7 @@ model(torch.ones(4)).backward()
     assert "read_from_store" in result.summary.splitlines()[0]
 
 
+@pytest.mark.heavy
 def test_process_groups_in_a_circle_name_its_ranks_and_not_the_rank_that_waits_for_them(work):
     name = job(work, """
         groups = [dist.new_group([number, (number + 1) % 3]) for number in range(3)]

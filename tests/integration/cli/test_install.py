@@ -10,6 +10,7 @@ from harness import DBGRUN, ROOT, has_stack
 
 
 @pytest.mark.parametrize("source", ["wheel", "git", "git, no compiler"])
+@pytest.mark.heavy
 def test_installed_copy_diagnoses_a_job_of_another_environment(work, native, source):
     copy = work.folder / "project"
     for name in ("debugtool", "gdb_scripts"):

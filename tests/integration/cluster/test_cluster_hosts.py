@@ -46,6 +46,7 @@ def test_attach_through_ssh_finds_the_rank_that_holds_up_a_torchrun_job(work, on
     assert [agent.poll() for agent in agents] == [None, None]
 
 
+@pytest.mark.heavy
 def test_crash_on_the_other_host_is_reported_once_with_the_survivor_where_it_waited(work, on):
     agents = [work.start(*on(f"node{n + 1}", DBGRUN, "--out", "out", *torchrun(n, "crash"))) for n in range(2)]
     said = "".join(agent.communicate()[1].decode() for agent in agents)

@@ -88,6 +88,7 @@ def test_throws_from_threads_forks_coroutines_and_handlers_change_nothing(work, 
 
 
 @pytest.mark.parametrize(("sanitizer", "runtime"), [("address", "asan"), ("undefined", "ubsan"), ("thread", "tsan")])
+@pytest.mark.heavy
 def test_under_a_sanitizer(work, build, sanitizer, runtime):
     copy = shutil.copytree(ROOT / "debugtool", work.folder / "tool/debugtool")
     flags = ["-Werror", "-g", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"]

@@ -11,6 +11,7 @@ def throw_of(process):
     return process["failure"]["exceptions"][0]["throw"]
 
 
+@pytest.mark.heavy
 def test_throw_is_found_behind_a_communication_hook(work):
     source = DDP_WITH_HOOK.format(tensor="bucket.buffer().to(torch.int16)", op="SUM", result="future.value()[0]")
     result = work.dbgrun("python", job(work, source, ONE_RANK))

@@ -15,6 +15,7 @@ def test_throw_on_a_gloo_thread_is_joined_to_the_wait(work):
     assert has_stack(result.report, "c10d::Work::wait", "drain")
 
 
+@pytest.mark.heavy
 def test_rank_with_the_odd_size_is_blamed_and_not_the_peer_that_aborts(work):
     name = job(work, """
         pending = dist.all_reduce(torch.ones(100_000 if rank == 2 else 1000), async_op=True)
@@ -39,6 +40,7 @@ def test_victim_that_reports_first_is_not_blamed(work):
     assert result.rank(0)["failure"]["consequence"]
 
 
+@pytest.mark.heavy
 def test_spawned_rank_and_the_throw_in_its_dataloader_worker(work):
     name = job(work, """
         class Records(torch.utils.data.Dataset):
@@ -55,6 +57,7 @@ def test_spawned_rank_and_the_throw_in_its_dataloader_worker(work):
     assert has_stack(result.rank(1)["failure"], "at::native::view", "__getitem__", "_worker_loop")
 
 
+@pytest.mark.heavy
 def test_crash_of_a_dataloader_worker_is_its_ranks_failure(work):
     name = job(work, """
         import ctypes
@@ -75,6 +78,7 @@ def test_rank_that_torchrun_restarts_has_recovered(work):
     assert (result.status, result.verdict["ranks"], result.verdict["recovered"]) == (0, [1], True)
 
 
+@pytest.mark.heavy
 def test_fsdp2_rank_that_skips_a_step(work):
     name = job(work, """
         from torch.distributed.device_mesh import init_device_mesh
@@ -106,6 +110,7 @@ def test_hang_is_followed_from_a_collective_to_a_lock_in_a_worker(work):
     assert [edge["call"] for edge in result.verdict["waits"]] == ["all_reduce", "DataLoader"]
 
 
+@pytest.mark.heavy
 def test_groups_used_in_opposite_orders_have_no_culprit(work):
     name = job(work, """
         groups = [dist.new_group(), dist.new_group()]
@@ -117,6 +122,7 @@ def test_groups_used_in_opposite_orders_have_no_culprit(work):
     assert "different process groups" in result.summary
 
 
+@pytest.mark.heavy
 def test_attach_finds_the_rank_that_never_started(work):
     name = job(
         work, "print('joining')\ndist.init_process_group('gloo', rank=int(os.environ['RANK']), world_size=2)\n", HEAD
@@ -131,6 +137,7 @@ def test_attach_finds_the_rank_that_never_started(work):
     ("absence", "kind", "pattern"),
     [("os._exit(0)", "exit", "rank_left"), ("time.sleep(10**6)", "hang", "outside_collective")],
 )
+@pytest.mark.heavy
 def test_error_of_a_rank_that_waited_in_vain_blames_the_absent_one(work, absence, kind, pattern):
     name = job(work, f"""
         import datetime

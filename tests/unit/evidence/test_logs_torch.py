@@ -87,6 +87,7 @@ def test_nccl_dumps_name_the_rank_that_never_began_the_collective(tmp_path, enco
     assert "called from step (/srv/train.py:31)" in run.processes[0].logs[0].lines[1]
 
 
+@pytest.mark.heavy
 def test_real_gloo_dumps_name_the_rank_that_skipped_a_collective(work):
     job = work.write("""
         import os, torch, torch.distributed as dist

@@ -1,6 +1,7 @@
 import random
 from html.parser import HTMLParser
 
+import pytest
 from made_runs import native, py, raised, rank, run_of, thrown_on_worker, waiting_rank
 from markdown_it import MarkdownIt
 
@@ -63,6 +64,7 @@ def test_job_text_cannot_act():
         assert all(line.isprintable() for line in markdown.split("\n"))
 
 
+@pytest.mark.heavy
 def test_any_job_fits_an_issue_and_says_what_was_left_out():
     def stack(number):
         return [native(f"space{number}::{'名' * 150}{depth}()") for depth in range(200)] + [py("main", number)]
