@@ -1,6 +1,6 @@
 """What dbgrun costs a job, and how fast attach is, beside its peers in one run.
 
-    python benchmarks/cost.py [import] [training] [throws] [attach8] [attach32] [forks] [race] [memory]
+    python benchmarks/cost.py [import] [training] [throws] [prints] [attach8] [attach32] [forks] [race] [memory]
 
 Needs the `benchmark` extra, gdb, g++, and an otherwise idle machine. Whole jobs are timed in slices, which needs root.
 """
@@ -74,17 +74,16 @@ def torchrun(ranks, job):
 
 
 def compare(work, make_job, count):
-    """Each mode shares the machine with the plain job, in slices. Which of them goes first changes every round."""
+    """Each mode shares the machine with the plain job alone, in slices. Which goes first changes every round."""
     timed(make_job())
-    prefixes = [[], *MODES.values()]
-    rounds = []
-    for number in range(count):
-        step = -1 if number % 2 else 1
-        rounds.append(timed_in_slices(*([*prefix, *make_job()] for prefix in prefixes[::step]))[::step])
-    plain, *others = zip(*rounds, strict=True)
-    for name, seconds in zip(MODES, others, strict=True):
+    for name, prefix in MODES.items():
+        rounds = []
+        for number in range(count):
+            step = -1 if number % 2 else 1
+            rounds.append(timed_in_slices(*[make_job(), [*prefix, *make_job()]][::step])[::step])
+        plain, seconds = zip(*rounds, strict=True)
         times = f"{statistics.median(seconds):7.2f} s against {statistics.median(plain):.2f} s"
-        print(f"{f'{work}: {name}':<58} {times}, {mean_ratio(zip(plain, seconds, strict=True))}", flush=True)
+        print(f"{f'{work}: {name}':<58} {times}, {mean_ratio(rounds)}", flush=True)
 
 
 def bench_import():
@@ -121,7 +120,7 @@ def bench_memory():
 
 
 def bench_training():
-    compare("two-rank DDP with DataLoader workers", lambda: torchrun(2, "ddp.py"), 4)
+    compare("two-rank DDP with DataLoader workers", lambda: torchrun(2, "ddp.py"), 6)
 
 
 def compare_loops(work, job, count, modes=MODES, arguments=()):
