@@ -1,5 +1,6 @@
 """Starting a job. Everything that can wait is imported only once gdb and the command are on their way."""
 
+import gc
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -45,6 +46,7 @@ def run_job(words: list[str], options: Options, additions: Sequence[Addition] = 
             from debugtool.job.devices import DeviceWatch
             from debugtool.job.session import Session
 
+            _resume_collecting()
             additions = [*additions, DeviceWatch()]
             if place is None:
                 return Session(command, options, [*additions, ReachWatch()], gdb).run(channel, early, probe, inbox)
@@ -61,6 +63,12 @@ def run_job(words: list[str], options: Options, additions: Sequence[Addition] = 
         if gdb:
             gdb.end_input()
         probe.dismiss()
+
+
+def _resume_collecting() -> None:
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
 
 
 def _start_command(words: list[str], environment: dict[str, str], options: Options) -> "tuple[Command, Place | None]":

@@ -38,3 +38,8 @@ def test_healthy_job_waits_for_no_library_that_is_slow_to_import(work):
 
 def test_options_bring_in_the_parser_and_nothing_that_only_a_report_needs(work):
     assert loaded_with(work, "--hang-after", "600") & {"click", "msgspec", "psutil", "rich"} == {"click"}
+
+
+def test_garbage_is_collected_while_the_job_runs(work):
+    source = "import atexit, gc; atexit.register(lambda: print(gc.isenabled()))" + LOADED
+    assert work.run(sys.executable, "-c", source, "python", "-c", "pass").stdout.split() == ["True"]
