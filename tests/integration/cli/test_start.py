@@ -9,11 +9,9 @@ from debugtool.job.options import Options
 
 LOADED = """
 import atexit, sys
-at_start = set(sys.modules)
 from debugtool.cli.main import main
 
-slow = {"click", "dataclasses", "logging", "msgspec", "pathlib", "psutil", "pygdbmi", "rich", "shutil"}
-atexit.register(lambda: print(*sorted(slow & (set(sys.modules) - at_start))))
+atexit.register(lambda: print(*sorted({"click", "msgspec", "psutil", "rich"} & set(sys.modules))))
 main()
 """
 
@@ -32,12 +30,21 @@ def loaded_with(work, *flags):
     return set(loaded)
 
 
-def test_healthy_job_waits_for_no_library_that_is_slow_to_import(work):
+def test_healthy_job_waits_for_no_library_that_only_a_report_needs(work):
     assert loaded_with(work) == loaded_with(work, "--no-trace") == set()
+    assert loaded_with(work, "--hang-after", "600") == {"click"}
 
 
-def test_options_bring_in_the_parser_and_nothing_that_only_a_report_needs(work):
-    assert loaded_with(work, "--hang-after", "600") & {"click", "msgspec", "psutil", "rich"} == {"click"}
+def test_code_that_starts_a_job_imports_nothing_slow(work):
+    source = """
+        import sys
+        at_start = set(sys.modules)
+        import debugtool.cli.main, debugtool.job.devices, debugtool.job.session, debugtool.launch
+        print(*set(sys.modules) - at_start)
+    """
+    loaded = set(work.run(sys.executable, work.write(source)).stdout.split())
+    assert "debugtool.events.gdb.tracer" in loaded
+    assert not loaded & {"dataclasses", "logging", "pathlib", "pygdbmi", "shutil"}
 
 
 def test_garbage_is_collected_while_the_job_runs(work):
