@@ -61,7 +61,8 @@ def augment():
 
 
 def forward():
-    pause(0.03 if scene in ("balanced", "helper") else 0.004)
+    # Ranks that a short look never finds outside their wait cannot be told from hung ones.
+    pause(0.03 if scene in ("balanced", "helper", "slow") else 0.004)
 
 
 def compute():
