@@ -1,4 +1,4 @@
-"""The Python stacks of a running process, for the periodic samples. A run of py-spy costs twenty times as much."""
+"""The Python stacks of a running process, for the periodic samples. A run of py-spy costs several times as much."""
 
 from contextlib import suppress
 from functools import cached_property

@@ -33,7 +33,7 @@ def _run(arguments: list[str]) -> int | None:
         from debugtool.cli.commands import parse_and_run
 
         return parse_and_run()
-    gc.disable()  # until `run_job` has imported everything: the job would wait 10 ms for collections that free nothing
+    gc.disable()  # until `run_job` has imported everything: the job would wait for collections that free nothing
     from debugtool.job.options import Options
     from debugtool.job.signals import pass_on
     from debugtool.launch import run_job

@@ -26,7 +26,7 @@ from debugtool.messages import say
 _ATTACH_WAIT = 15.0
 _HEARTBEAT = 1.0
 _MISSED_BEATS = 15
-# That look reads a file for each thread, and a rank on a GPU has a hundred.
+# Looking for stops that gdb has missed reads a file for each thread.
 _BEATS_PER_LOOK_AT_THREADS = 4
 
 _FATAL = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
