@@ -95,7 +95,7 @@ def _start_command(words: list[str], environment: dict[str, str], options: Optio
 def _gpu_core_variables(options: Options) -> dict[str, str]:
     from debugtool.frameworks.cuda import CORE_FILE, CORE_NAME, CORE_SWITCH, LIGHT_CORE
 
-    folder = os.path.abspath(options.out or ".")
+    folder = os.path.realpath(options.out or ".")
     os.makedirs(folder, mode=0o700, exist_ok=True)
     chosen = {**LIGHT_CORE, CORE_FILE: os.path.join(folder, CORE_NAME)}
     return {name: os.environ.get(name, value) for name, value in chosen.items()} | {CORE_SWITCH: "1"}

@@ -138,6 +138,13 @@ def test_gpu_core_names_the_kernel_and_its_line(work):
     assert "Warp Illegal Address in kernel ops::gather_rows<...> (gather.cu:41)" in result.summary
 
 
+def test_gpu_core_goes_beside_the_report_when_out_leads_through_a_link(work):
+    (work.folder / "scratch/runs").mkdir(parents=True)
+    (work.folder / "runs").symlink_to("scratch/runs")
+    result = work.dbgrun("--gpu-core", "--out", "runs/../cores", "printenv", "CUDA_COREDUMP_FILE")
+    assert Path(result.stdout.strip()).parent == work.folder / "scratch/cores"
+
+
 @pytest.mark.slow
 def test_rank_that_caught_running_out_of_memory_is_said_to_have(work):
     source = """
