@@ -10,10 +10,9 @@ from pathlib import Path
 from debugtool.doctor import Check
 from debugtool.errors import DbgrunError
 from debugtool.job.preflight import check_folder
-from debugtool.linux import permissions, procfs
+from debugtool.linux import cgroups, permissions, procfs
 from debugtool.linux.arch import SUPPORTED
 
-CGROUPS = Path("/sys/fs/cgroup")
 SHARED_MEMORY = Path("/dev/shm")
 _MIB = 1 << 20
 _LITTLE_MEMORY = 1024 * _MIB
@@ -21,8 +20,6 @@ _LITTLE_MEMORY = 1024 * _MIB
 _DEFAULT_SHARED_MEMORY = 64 * _MIB
 _FEW_TASKS = 512
 _FEW_FILES = 1024
-# Version 1 of cgroups writes "no limit" as a number near 2**63.
-_NO_LIMIT = 1 << 60
 
 
 def check_kernel() -> Check:
@@ -48,20 +45,11 @@ def check_yama() -> Check:
     return Check("Yama", "ok", f"{found}, and this process has CAP_SYS_PTRACE" if scope else found)
 
 
-def _cgroup_limit(controller: str, *names: str) -> int | None:
-    """The lowest limit on this process's group and those above it, in either version of cgroups."""
-    folders: list[Path] = []
-    with suppress(OSError):
-        for line in procfs.read(os.getpid(), "cgroup").splitlines():
-            _, controllers, group = line.split(":", 2)
-            if controllers in ("", controller):
-                own = Path(group.lstrip("/"))
-                folders += [CGROUPS / controllers / folder for folder in (own, *own.parents)]
-    limits = []
-    for file in (folder / name for folder in folders for name in names):
+def _task_limits() -> Iterator[int]:
+    yield resource.getrlimit(resource.RLIMIT_NPROC)[0]
+    for file in cgroups.files(os.getpid(), "pids", "pids.max", "pids.max"):
         with suppress(OSError, ValueError):
-            limits.append(int(file.read_text()))
-    return min((limit for limit in limits if limit < _NO_LIMIT), default=None)
+            yield int(procfs.read_file(file))
 
 
 def _limit(name: str, value: int | None, least: int, fix: str, unit: str = "") -> Check:
@@ -73,10 +61,10 @@ def _limit(name: str, value: int | None, least: int, fix: str, unit: str = "") -
 
 def check_limits() -> Iterator[Check]:
     fix = "Each gdb counts against it. Raise `docker run --memory`, or `resources.limits.memory` in Kubernetes."
-    yield _limit("memory", _cgroup_limit("memory", "memory.max", "memory.limit_in_bytes"), _LITTLE_MEMORY, fix, "bytes")
-    tasks = [_cgroup_limit("pids", "pids.max"), resource.getrlimit(resource.RLIMIT_NPROC)[0]]
+    memory = min((group.limit for group in cgroups.memory_limits(os.getpid())), default=None)
+    yield _limit("memory", memory, _LITTLE_MEMORY, fix, "bytes")
     fix = "Threads count too. Raise `ulimit -u`, `docker run --pids-limit`, or the kubelet's `podPidsLimit`."
-    yield _limit("processes", min((count for count in tasks if count and count > 0), default=None), _FEW_TASKS, fix)
+    yield _limit("processes", min((count for count in _task_limits() if count > 0), default=None), _FEW_TASKS, fix)
     fix = "dbgrun keeps each of the job's libraries open. Raise `ulimit -n`, or `docker run --ulimit nofile=`."
     yield _limit("open files", resource.getrlimit(resource.RLIMIT_NOFILE)[0], _FEW_FILES, fix)
     with suppress(OSError):

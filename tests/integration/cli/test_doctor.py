@@ -7,7 +7,7 @@ import pytest
 from harness import BIN, DBGRUN
 
 from debugtool.doctor import system, tools, trials
-from debugtool.linux import permissions, procfs
+from debugtool.linux import cgroups, permissions, procfs
 
 
 def rows(result):
@@ -129,7 +129,7 @@ def test_tight_container_is_named_with_its_values(tmp_path, monkeypatch, members
     for name, value in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{value}\n")
-    monkeypatch.setattr(system, "CGROUPS", tmp_path)
+    monkeypatch.setattr(cgroups, "ROOT", tmp_path)
     monkeypatch.setattr(procfs, "read", lambda pid, name: membership)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(total=64 << 20))
     warned = {check.name: check.found for check in system.check_limits() if check.state == "warning" and check.fix}
