@@ -1,7 +1,6 @@
 """The Python stacks of a running process, for the periodic samples. A run of py-spy costs several times as much."""
 
 from contextlib import suppress
-from functools import cached_property
 
 from debugtool.binary.code import CodeMap, read_regions
 from debugtool.capture.interpreter import FrameReader, runtimes_in
@@ -17,15 +16,17 @@ _MOST_FRAMES = 1000
 class Glance:
     def __init__(self, pid: int) -> None:
         self._pid = pid
+        self._runtime: tuple[Layout, int] | None = None
 
-    @cached_property
-    def _runtime(self) -> tuple[Layout, int] | None:
+    def _find_runtime(self) -> tuple[Layout, int] | None:
         regions = read_regions(self._pid, lambda part: "python" in part.path.rpartition("/")[2].partition(".")[0])
         return next(runtimes_in(CodeMap(regions)), None)
 
     def read(self) -> list[PythonThread] | None:
         """Newest thread first. None for an interpreter that is not known, or whose stacks keep changing."""
         with suppress(OSError), procfs.Memory(self._pid) as memory:
+            # A program that embeds Python may load it late.
+            self._runtime = self._runtime or self._find_runtime()
             for _ in range(_ATTEMPTS if self._runtime else 0):
                 with suppress(ValueError):
                     return self._threads(memory)
