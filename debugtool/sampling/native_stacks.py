@@ -102,7 +102,8 @@ class NativeStacks:
         words = memoryview(stack)[: len(stack) // 8 * 8].cast("Q")
         slots = [at for at, word in enumerate(words) if low <= word < high and can_spin(code.at(word))]
         starts = (_possible_returns(thread, code, start + 8 * at, 1) for at in reversed(slots[-_MOST_SLOTS:]))
-        return next(filter(None, (self._first_chain(thread, code, each) for each in starts)), [])
+        # A slot may hold a pointer to a function, and the chain above that one is only its caller's.
+        return next(filter(spin_in, (self._first_chain(thread, code, each) for each in starts)), [])
 
     def _chain_above(self, thread: RawThread, code: CodeMap, address: int) -> list[Call]:
         return self._first_chain(thread, code, _possible_returns(thread, code, address, _MOST_STARTS))
