@@ -41,6 +41,7 @@ def run_job(words: list[str], options: Options, additions: Sequence[Addition] = 
             extra |= _gpu_core_variables(options) if options.gpu_core else {}
             environment = job_environment(channel.address, extra, with_recorder=why_unusable(words[0]) is None)
             command, place = _start_command(words, environment, options)
+            inbox.heed_ignored()
             early = EarlyMessages(options)
             channel.serve(early.on_message)
             from debugtool.job.devices import DeviceWatch

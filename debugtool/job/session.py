@@ -88,7 +88,6 @@ class Session:
             self._loop.stop()
 
     def _supervise(self) -> Outcome:
-        self._inbox.heed_ignored()
         for addition in self._additions:
             addition.start(self._state, self._captures)
             self._state.amendments.append(addition.amend)

@@ -147,6 +147,14 @@ def test_every_signal_that_can_be_caught_reaches_the_job_once(work, prefix, send
             assert read_until(process.stdout, "got") == f"got {marker:d}\n"
 
 
+@pytest.mark.parametrize("prefix", [[], [DBGRUN], [DBGRUN, "--no-trace"]], ids=["plain", "traced", "untraced"])
+def test_signal_that_the_caller_ignores_reaches_a_job_as_soon_as_it_catches_it(work, prefix):
+    process = work.start("nohup", *prefix, "python", work.write(CATCH_ALL), int(signal.SIGHUP))
+    work.adopt(int(read_until(process.stdout, "ready").split()[1]))
+    process.send_signal(signal.SIGHUP)
+    assert read_until(process.stdout, "got") == f"got {signal.SIGHUP:d}\n"
+
+
 def test_signals_that_the_group_gets_together_reach_the_job_once_each(work):
     together, marker = [int(signal.SIGUSR1), int(signal.SIGXCPU)], int(signal.SIGRTMAX)
     process = work.start(DBGRUN, "python", work.write(CATCH_ALL), *together, marker, start_new_session=True)
