@@ -400,7 +400,7 @@ class Test(Struct, omit_defaults=True, gc=False):
     """One attempt at a test, or at collecting the tests of a file."""
 
     id: str
-    # Where it first failed or, without an outcome, where it was last.
+    # Where it first failed; without an outcome, where it was last; if it went well, where a process of it crashed.
     phase: Phase
     # None for one that was still running, or that its process did not live to finish.
     outcome: TestOutcome | None = None

@@ -99,7 +99,7 @@ class Census:
         test = suite.running_test(process)
         process.incident = final_incident(process, status, moment, self._state.signalled_at)
         if process.incident and process.incident is not earlier:
-            suite.note_failure(process, test)
+            suite.note_failure(process, test, test.phase if test else None)
         process.status, process.ended = status, moment
         if process.incident is None:
             process.last_seen = None

@@ -56,9 +56,10 @@ class Dispatcher:
                 process = self._sender(event)
                 # By the time that a failure has been dealt with, another test may be running.
                 test, earlier = self._state.suite.running_test(process), process.incident
+                phase = test.phase if test else None
                 await self._on_news(process, event)
                 if process.incident is not earlier:
-                    self._state.suite.note_failure(process, test)
+                    self._state.suite.note_failure(process, test, phase)
         return None
 
     async def _on_news(self, process: JobProcess, event: types.Event) -> None:

@@ -39,6 +39,8 @@ class TestRecord:
     id: str
     phase: "Phase"
     failed_in: "Phase | None" = None
+    # Where its processes crashed. If in several phases, then "call", which stands for the test as a whole.
+    crashed_in: "Phase | None" = None
     # None while it runs, and if it was cut short.
     outcome: "TestOutcome | None" = None
     # Its runner died in it, or was interrupted.
@@ -165,13 +167,15 @@ class Suite:
             self._tests[process] = test
             self.include(test, process)
 
-    def note_failure(self, process: JobProcess, test: TestRecord | None) -> None:
-        """`test` was running when the process failed."""
+    def note_failure(self, process: JobProcess, test: TestRecord | None, phase: "Phase | None") -> None:
+        """`test` was running, in that phase, when the process failed."""
         began_in = self._tests.pop(process, None)
         if test is None or test.runner is process:
             return
         self._tests[process] = test
         self.include(test, process)
+        if process.incident and process.incident.kind == "crash":
+            test.crashed_in = phase if test.crashed_in in (None, phase) else "call"
         if began_in is not test and process.incident and not process.incident.prompted:
             self._lost_servers[test.runner] = process
 

@@ -75,9 +75,8 @@ class SuiteHistory:
 
     def _test(self, record: TestRecord, described: dict[JobProcess, Process], resolver: Resolver) -> Test:
         is_over = record.outcome is not None and not record.is_cut_short
-        test = Test(
-            printable(record.id), record.failed_in if is_over and record.failed_in else record.phase, record.outcome
-        )
+        phase = (record.went_well and record.crashed_in) or (is_over and record.failed_in) or record.phase
+        test = Test(printable(record.id), phase, record.outcome)
         own = [each for each in described if self._suite.test_of(each) is record] if record.went_well else []
         members = [each for each in (*own, *list(record.processes)) if each in described]
         test.processes = [each.pid for each in members]

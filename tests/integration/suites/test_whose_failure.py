@@ -33,6 +33,28 @@ def test_failures_that_tests_want_leave_a_suite_green(work):
     assert "in test_it.py::test_wants_crash, which did not fail" in result.verdict["evidence"][0]
 
 
+def test_crash_in_a_passing_test_is_placed_in_the_phase_where_it_happened(work):
+    # A process that starts in the teardown makes dbgrun look at the test once more.
+    tests = """
+@pytest.fixture(autouse=True)
+def helper_at_the_end():
+    yield
+    subprocess.run([sys.executable, "-c", "pass"])
+@pytest.fixture
+def crashes(): subprocess.run(CRASH)
+def test_early(crashes): pass
+def test_itself(): subprocess.run(CRASH)
+def test_twice(crashes): subprocess.run(CRASH)
+"""
+    evidence = work.dbgrun(*PYTEST, write_suite(work, tests)).verdict["evidence"]
+    assert sorted(line.partition(", which did not fail")[0] for line in evidence) == [
+        "in test_it.py::test_itself",
+        "in test_it.py::test_twice",
+        "in test_it.py::test_twice",
+        "in the set-up of test_it.py::test_early",
+    ]
+
+
 @pytest.mark.slow
 def test_script_that_overlooks_a_failed_test_keeps_its_status(work):
     result = work.dbgrun("sh", "-c", f"{' '.join(PYTEST)} {write_suite(work, 'ranks')} || true")
