@@ -17,6 +17,7 @@ from debugtool.events.channel import ADDRESS_VARIABLE
 from debugtool.events.recorder import LIBRARY
 from debugtool.lean.programs import which
 from debugtool.linux import procfs
+from debugtool.linux.standby import is_standby
 
 HOOK_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "events", "hook")
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
@@ -89,7 +90,8 @@ class Command:
 
     def processes(self) -> list[int]:
         """Everything that the command started and that is still there, parents first."""
-        tops = [pid for pid in procfs.children(os.getpid(), self._thread) if pid not in self.bystanders]
+        children = procfs.children(os.getpid(), self._thread)
+        tops = [pid for pid in children if not (pid in self.bystanders or is_standby(pid))]
         return procfs.with_descendants(tops)
 
     def poll_processes(self) -> list[int]:

@@ -117,6 +117,7 @@ def test_hung_worker_is_named_with_its_test_and_line_and_the_job_is_ended(work):
     opening = r"hang: in test_it.py::test_hangs, pytest worker gw0 \(pid \d+\) is waiting in Queue.get at test_hangs \("
     assert re.match(opening, result.summary), result.summary
     assert list(failed_tests(result)) == ["test_hangs", "test_asserts"]
+    assert result.report["programs"] == [], "dbgrun's own helpers are no part of the job"
 
 
 @pytest.mark.slow
