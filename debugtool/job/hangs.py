@@ -78,7 +78,8 @@ class HangDetector:
             progress = confirm_spinners(progress, state.table, self._borrow_gdb, wait)
         self._next_look += self._state.loop.now() - now
         run.stalled = max(self._state.loop.now() - max(self._last_move(self._awaited), since), self._hang_after)
-        has_moved = progress.reason != "logging" and self.has_moved_again()
+        # A runner's stack goes with its test, and a runner without one is among nobody's awaited.
+        has_moved = state.suite.moved_at > now or (progress.reason != "logging" and self.has_moved_again())
         return run, Progress("progress") if has_moved else progress
 
 

@@ -61,7 +61,7 @@ class TestRecord:
 
 
 class Suite:
-    """Other threads may use `test_of`, `kept` and `family_of`."""
+    """Other threads may use `test_of`, `kept`, `family_of` and `moved_at`."""
 
     def __init__(self, table: ProcessTable) -> None:
         self._table = table
@@ -71,6 +71,8 @@ class Suite:
         # For each runner, the last process that outlived the test in which it began, and then failed by itself.
         self._lost_servers: dict[JobProcess, JobProcess] = {}
         self._ended: list[TestRecord] = []
+        # When a test was last found to have begun or ended, on the monotonic clock.
+        self.moved_at = 0.0
 
     @property
     def kept(self) -> list[TestRecord]:
@@ -136,7 +138,7 @@ class Suite:
             test = self._open[runner] = TestRecord(runner, now.number, now.id, now.phase)
             # Tests with parameters can sit on one line for any time, and still get on.
             runner.activity.note_progress()
-            runner.computed_at = time.monotonic()
+            runner.computed_at = self.moved_at = time.monotonic()
         test.phase = now.phase
         if test.incident is None:
             test.alarm_is_time_limit = now.alarm_is_time_limit
@@ -144,6 +146,7 @@ class Suite:
 
     def end(self, test: TestRecord, outcome: "TestOutcome | None") -> None:
         runner = test.runner
+        self.moved_at = time.monotonic()
         del self._open[runner]
         test.outcome, test.is_cut_short, runner.tests_ended = outcome, outcome is None, test.number
         if outcome is not None:
