@@ -49,6 +49,7 @@ class ObservedProcess:
         self.pid = self.identity.pid
         self.started = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + self.start
         self.activity = Activity(self.pid, self.started)
+        self.transfers = unstopped.Transfers(self.pid)
         self.snapshot: Snapshot | None = None
         # Its Python stacks at the last sample.
         self.last_seen: Snapshot | None = None
@@ -135,7 +136,7 @@ class ObservedProcess:
         was_stopped = False
         with suppress(OSError):
             was_stopped = procfs.stat(self.pid).state == "T"
-        must_run = not (failing or was_stopped) and unstopped.is_mid_transfer(self.pid)
+        must_run = not (failing or was_stopped) and self.transfers.is_under_way()
         pause, patience = unstopped.left_running if must_run else pause, _FAILURE_PAUSE if failing else SHORT_PAUSE
         snapshot = take_snapshot(self.pid, pause, with_locals=with_locals, patience=patience)
         snapshot.notes += [unstopped.NOTE] * must_run

@@ -23,13 +23,36 @@ def _sleeping_threads(pid: int) -> Iterator[tuple[int, str | None, list[int]]]:
                 yield tid, HOST.syscalls.get(int(number)), [int(word, 16) for word in words]
 
 
-def is_mid_transfer(pid: int) -> bool:
-    """Never raises."""
-    return any(
+class Transfers:
+    """The kernel names the system call only of a thread that sleeps, and a write wakes whenever there is room."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        # For the threads last found in a write: how many they had finished before it.
+        self._writers: dict[int, str] = {}
+
+    def is_under_way(self) -> bool:
+        """Never raises."""
+        asleep = {tid: name for tid, name, words in _sleeping_threads(self._pid) if _can_end_early(name, words)}
+        writers = {tid: count for tid, count in self._writers.items() if self._writes_finished(tid) == count}
+        for tid, name in asleep.items():
+            # Sends are not counted.
+            if name in ("write", "writev") and (count := self._writes_finished(tid)):
+                writers[tid] = count
+        self._writers = writers
+        return bool(asleep or writers)
+
+    def _writes_finished(self, tid: int) -> str | None:
+        with suppress(OSError):
+            return procfs.fields(self._pid, f"task/{tid}/io").get("syscw")
+        return None
+
+
+def _can_end_early(name: str | None, words: list[int]) -> bool:
+    return (
         name in ("writev", "sendmsg")
         or (name in ("write", "sendto") and words[2] > select.PIPE_BUF)
-        or (name == "recvfrom" and words[3] & socket.MSG_WAITALL)
-        for _, name, words in _sleeping_threads(pid)
+        or (name == "recvfrom" and bool(words[3] & socket.MSG_WAITALL))
     )
 
 

@@ -7,7 +7,6 @@ from debugtool.analysis.glue import in_transport
 from debugtool.analysis.waits import communicates
 from debugtool.capture.gdb import GdbError
 from debugtool.capture.snapshot import Snapshot
-from debugtool.capture.unstopped import is_mid_transfer
 from debugtool.job.process import JobProcess
 from debugtool.job.table import ProcessTable
 from debugtool.model import Frame
@@ -27,7 +26,7 @@ def confirm_spinners(
         and thread.motion == "spinning"
         and thread.tid
     ]
-    if writer := next((actor for actor, process, _ in spinners if is_mid_transfer(process.pid)), None):
+    if writer := next((actor for actor, process, _ in spinners if process.transfers.is_under_way()), None):
         return Progress("undecided", "spin_unchecked", writer)
     borrowed = {process for _, process, _ in spinners if not process.is_traced}
     try:
