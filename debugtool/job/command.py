@@ -16,8 +16,7 @@ from debugtool.errors import DbgrunError
 from debugtool.events.channel import ADDRESS_VARIABLE
 from debugtool.events.recorder import LIBRARY
 from debugtool.lean.programs import which
-from debugtool.linux import procfs
-from debugtool.linux.standby import is_standby
+from debugtool.linux import own_children, procfs
 
 HOOK_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "events", "hook")
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
@@ -61,7 +60,8 @@ class Command:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         self.words, self.environment, self.started = words, environment, time.time()
         self._thread = threading.get_native_id()
-        self.bystanders = set(procfs.children(os.getpid(), self._thread))
+        for earlier in procfs.children(os.getpid(), self._thread):
+            own_children.claim(earlier)
         with _callers_settings():
             self._process = _spawn(words, environment)
         self.pid = self._process.pid
@@ -91,8 +91,7 @@ class Command:
     def processes(self) -> list[int]:
         """Everything that the command started and that is still there, parents first."""
         children = procfs.children(os.getpid(), self._thread)
-        tops = [pid for pid in children if not (pid in self.bystanders or is_standby(pid))]
-        return procfs.with_descendants(tops)
+        return procfs.with_descendants([pid for pid in children if not own_children.is_own(pid)])
 
     def poll_processes(self) -> list[int]:
         """Like `processes`, for one thread that asks again and again. Some of them may have ended."""

@@ -191,9 +191,7 @@ class Session:
     def _reached_job(self, number: int) -> bool:
         reached = self._probe.also_got(number)
         if reached:
-            self._command.bystanders.discard(self._probe.pid)
             self._probe.forget(number)
-            self._command.bystanders.add(self._probe.pid)
         return reached
 
     def _relay(self, number: int) -> None:

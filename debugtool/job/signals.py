@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 from debugtool.lean.programs import which
-from debugtool.linux import procfs
+from debugtool.linux import own_children, procfs
 
 ENDING = (signal.SIGINT, signal.SIGTERM)
 STOPPING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
@@ -44,6 +44,7 @@ class GroupProbe:
             file_actions=[(os.POSIX_SPAWN_DUP2, read_end, 0), *quiet],
             setsigmask=signal.valid_signals(),
         )
+        own_children.claim(self.pid)
         os.close(read_end)
 
     def also_got(self, number: int) -> bool:

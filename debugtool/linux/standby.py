@@ -2,14 +2,14 @@
 
 import os
 import subprocess
-from weakref import WeakValueDictionary
+
+from debugtool.linux import own_children
 
 # It runs in /proc/PID, which is empty once that process is gone, whoever has the pid by then.
 _WAIT = """
 trap '' HUP INT QUIT TERM
 read -r _
 """
-_shells: "WeakValueDictionary[int, subprocess.Popen[bytes]]" = WeakValueDictionary()
 
 
 def start_standby(name: str, pid: int, script: str, *arguments: str) -> "subprocess.Popen[bytes]":
@@ -23,10 +23,6 @@ def start_standby(name: str, pid: int, script: str, *arguments: str) -> "subproc
         env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
         start_new_session=True,
     )
-    _shells[shell.pid] = shell
+    # Once this thread has ended, the shell is listed among the main thread's children, as the job is.
+    own_children.claim(shell.pid)
     return shell
-
-
-def is_standby(pid: int) -> bool:
-    """One whose thread has ended is listed among the main thread's children, as the job is."""
-    return (shell := _shells.get(pid)) is not None and shell.returncode is None
