@@ -56,6 +56,11 @@ class OpenWait:
         self._is_on_a_channel = self._needs.channel is not None and not self._is_parked
 
     def edges(self) -> list[Edge]:
+        # Without a stack, nothing rules out that a process is about to end the wait.
+        unseen = (self._actors.stand_in(each) for each in self._live_others if not each.threads)
+        return self._to_the_seen() + edges_to(unseen, "possible")
+
+    def _to_the_seen(self) -> list[Edge]:
         if holders := self._lock_holders():
             return self._to(holders, "inferred") + (self._possible() if holders[0].thread is self._thread else [])
         if workers := self._pool_workers():
@@ -92,14 +97,18 @@ class OpenWait:
         return [other for other in relatives if other is not process]
 
     @cached_property
-    def _strangers(self) -> list[_Candidate]:
-        """The threads of other live processes that could end the wait, and have something to do."""
+    def _live_others(self) -> list[Process]:
+        """The other live processes that could end the wait."""
         actors, processes = self._actors, self._holders if self._is_on_a_channel else self._relatives
         live = (each for each in processes if actors.is_present(each) and not actors.has_failed(each))
+        return [each for each in live if each is not self._process and not is_bookkeeper(each)]
+
+    @cached_property
+    def _strangers(self) -> list[_Candidate]:
+        """Their threads that have something to do."""
         return [
             _Candidate(process, thread)
-            for process in live
-            if process is not self._process and not is_bookkeeper(process)
+            for process in self._live_others
             for thread in process.threads
             if not (is_idle(thread) or provided_by(thread).only_reports) or runs_own_tasks(process, thread)
         ]

@@ -46,7 +46,9 @@ def assess(graph: JobGraph, stalled: float | None) -> Progress:
     moving = tuple(node for node, reason in signs if reason == "moving" and isinstance(node, Actor))
     found = [(_STATES.get(reason, "undecided"), reason, node) for node, reason in signs]
     for node in around:
-        if isinstance(node, Actor) and node.thread and (reason := judge.of_bystander(node, node.thread)):
+        if isinstance(node, Actor) and node.state == "unseen":
+            found.append(("undecided", "uncaptured", node))
+        elif isinstance(node, Actor) and node.thread and (reason := judge.of_bystander(node, node.thread)):
             # Work that nobody waits for is no progress, though it would be lost if the job were ended.
             is_work = (
                 reason == "moving" and not (ranks_wait or is_pacing(node.thread)) and user_frame(node.thread.frames)

@@ -11,6 +11,7 @@ from recorded_runs import replicated
 
 import debugtool
 from debugtool import diagnosis, store
+from debugtool.analysis.suite_diagnosis import assess_job
 from debugtool.diagnosis import judge, judge_stored
 from debugtool.model import Verdict
 
@@ -111,6 +112,15 @@ def test_run_of_the_first_release_gains_from_the_graph_and_keeps_its_own_verdict
     run = debugtool.load_run(path)
     assert_tells_the_truth(run.verdict, path.stem)
     assert run.stored_verdict == store.load(path).verdict
+
+
+@pytest.mark.parametrize(("rank", "expected"), [(1, ("undecided", "uncaptured")), (0, ("blocked", None))])
+def test_worker_without_a_stack_keeps_the_job_from_being_ended_only_if_it_is_waited_for(rank, expected):
+    run = observations("loader_fork_lock")
+    owner = next(process for process in run.processes if (process.role, process.rank) == ("rank", rank))
+    next(process for process in run.processes if process.parent == owner.pid).threads = []
+    progress = assess_job(judge(run))
+    assert (progress.state, progress.reason) == expected
 
 
 def test_large_run_is_analysed_again_only_by_other_code(monkeypatch):
