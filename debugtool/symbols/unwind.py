@@ -34,6 +34,8 @@ _CALL = re.compile(
 )
 _LONGEST_CALL = 7
 _RETURNS_FROM_SIGNAL = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05"  # mov $15, %rax; syscall
+# How GCC says that a function which realigns its stack has saved rbp where rbp points.
+_RBP, _AT_RBP = 6, Rule("at_expression", 0, b"\x76\0")
 
 # aarch64's kernel gives its signal trampoline no unwind information. It saves the registers in DWARF's order.
 _SAVED_REGISTERS = {number: Rule("at", 312 + 8 * number) for number in range(33)}
@@ -191,8 +193,11 @@ def _step(row: Row, registers: Registers, thread: RawThread) -> Registers:
         base = registers[HOST.dwarf[row.base_register]] + row.base_offset
     caller = {name: registers[name] for name in HOST.preserved if name in registers}
     caller[HOST.sp] = base
+    # Such a function keeps its rules for its last instructions, though it has restored its caller's registers by then.
+    is_leaving = row.rules.get(_RBP) == _AT_RBP and not row.base_expression
+    is_leaving = is_leaving and not registers[HOST.sp] <= registers[HOST.dwarf[_RBP]] < base
     for number, rule in row.rules.items():
-        if number >= len(HOST.dwarf):
+        if number >= len(HOST.dwarf) or (is_leaving and rule.how == "at_expression"):
             continue
         name = HOST.dwarf[number]
         if rule.how == "at":

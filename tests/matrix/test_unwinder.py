@@ -1,6 +1,7 @@
 """dbgrun unwinds stacks itself, so gdb is asked about the same ones."""
 
 import pickle
+import re
 import signal
 import sys
 
@@ -15,25 +16,33 @@ from debugtool.capture.snapshot import RawThread
 from debugtool.symbols.unwind import Unwinder
 
 SA_ONSTACK = 0x08000000
+# `pop %rbp` or `leave`, then `lea ...(%r10 or %r13), %rsp`: the code around the next instruction, or the one after it.
+LEAVES_REALIGNED_FRAME = re.compile(rb"(....)?[\x5d\xc9]\x49\x8d[\x62\x65]", re.DOTALL)
 
 
 def compare_steps(work, job, *commands):
-    """The libraries in which the steps were taken, and the number of stacks with a signal frame."""
+    """For each step, the function that it is in and dbgrun's calls."""
     words = [word for command in (*commands, "print-stacks") for word in ("-ex", command)]
     gdb_stacks(work, "-p", job.pid, *words)
     code, unwinder = read_code_map(job.pid), Unwinder()
-    libraries, in_handler = set(), 0
+    steps = []
     for registers, start, stack, expected in pickle.loads((work.folder / "steps.pickle").read_bytes()):
         calls, cut_short, _ = unwinder.unwind(RawThread(job.pid, None, registers, start, stack), code)
-        if not code.at(expected[0]["pc"]).path:
+        steps.append((expected[0]["function"], calls))
+        if not calls[0].code.path:
             # torch's generated kernels have no unwind information, so gdb's callers there are guesses.
             assert len(calls) == 1 and "generated code" in cut_short
             continue
+        if LEAVES_REALIGNED_FRAME.match(calls[0].code.elf.read_at(calls[0].offset - 5, 9)):
+            assert cut_short is None  # gdb follows GCC's outdated rules there
+            continue
         distances = [frame["pc"] - call.address for frame, call in zip(expected, calls, strict=False)]
         assert (len(calls), cut_short) == (len(expected), None) and set(distances) <= {0, 1}, expected[:4]
-        libraries.add(calls[0].code.path.rpartition("/")[2])
-        in_handler += any(call.row.signal_frame for call in calls)
-    return libraries, in_handler
+    return steps
+
+
+def libraries_of(steps):
+    return {calls[0].code.path.rpartition("/")[2] for _, calls in steps if calls[0].code.path}
 
 
 def test_at_every_instruction_of_lazy_binding_signal_delivery_and_the_vdso(work, build):
@@ -43,10 +52,15 @@ def test_at_every_instruction_of_lazy_binding_signal_delivery_and_the_vdso(work,
     assert job.stdout.read(1) == b"\0"
     # gdb steps into a handler only for a signal that it stops at.
     commands = ("handle SIGUSR1 stop", "set var *(char *) &go = 1", "record-steps 150 1")
-    first, _ = compare_steps(work, job, *commands)
-    second, in_handler = compare_steps(work, job, "handle SIGUSR1 stop", "record-steps 250 1")
-    assert any(name.startswith("ld-") for name in first)
-    assert in_handler and {"[vdso]", "busy.so", "libc.so.6"} <= second
+    first = compare_steps(work, job, *commands)
+    second = compare_steps(work, job, "handle SIGUSR1 stop", "record-steps 250 1")
+    assert any(name.startswith("ld-") for name in libraries_of(first))
+    assert {"[vdso]", "busy.so", "libc.so.6"} <= libraries_of(second)
+    assert any(call.row.signal_frame for _, calls in second for call in calls)
+    callers = {
+        tuple(call.address for call in calls[1:]) for function, calls in second if function and "realigned" in function
+    }
+    assert len(callers) == 1
 
 
 @pytest.mark.parametrize("call", ["call_null()", "crash_in_vdso()"])
@@ -73,8 +87,8 @@ def test_all_through_a_training_step(work):
     """
     job = work.start("python", work.write(source))
     read_until(job.stdout, "ready")
-    libraries, _ = compare_steps(work, job, "set scheduler-locking on", "record-steps 400 151")
-    assert "libtorch_cpu.so" in libraries
+    steps = compare_steps(work, job, "set scheduler-locking on", "record-steps 400 151")
+    assert "libtorch_cpu.so" in libraries_of(steps)
 
 
 WAITING = {

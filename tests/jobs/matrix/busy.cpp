@@ -9,7 +9,8 @@ volatile bool go;
 volatile int size = 100;
 
 __attribute__((noinline)) void realigned() {
-  alignas(128) char block[128];
+  // With so small an alignment, GCC leaves it out of the unwind table that the function restores its registers.
+  alignas(32) char block[128];
   char *more = static_cast<char *>(alloca(size));
   asm volatile("" : : "r"(block), "r"(more) : "memory");
   memset(more, 0, size);
@@ -20,6 +21,8 @@ __attribute__((noinline)) void realigned() {
 void handler(int) { size = size + 1; }
 
 extern "C" void spin() {
+  // So that its caller is found through the frame pointer, which `realigned` has to give back.
+  asm volatile("" : : "r"(alloca(size)));
   signal(SIGUSR1, handler);
   write(1, "", 1);
   while (!go) {
