@@ -127,6 +127,11 @@ class ElfFile:
         """As a JIT compiler does."""
         return b"\0__register_frame\0" in self._contents(".dynstr")
 
+    @property
+    def links_only_by_c(self) -> bool:
+        """It offers and uses no function of C++ or of Python. `_ZG` names are weak ones that libstdc++ brings along."""
+        return not re.search(rb"\0(?:_Z(?!G)|_?Py)", self._contents(".dynstr"))
+
     @cached_property
     def build_id(self) -> str:
         """Empty if it has none. The first page of a library, which is all that a core has of it, lists no sections."""

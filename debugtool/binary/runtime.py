@@ -1,5 +1,6 @@
 """Where a library that has been stripped of its names keeps the C++ runtime that is linked into it."""
 
+import os
 from functools import lru_cache
 
 from debugtool.binary.cfi import UnwindTable
@@ -20,6 +21,12 @@ _NEIGHBOURHOOD = 320
 
 def may_hold_runtime(elf: ElfFile) -> bool:
     return ".gcc_except_table" in elf.sections and not any(name.startswith(_SHARED_RUNTIMES) for name in elf.needed)
+
+
+def keeps_throws_to_itself(elf: ElfFile) -> bool:
+    """It is a released library with a C interface, as CUDA's compilers are. No exception leaves it, and a throw
+    inside it has no name."""
+    return ".so." in os.path.basename(elf.path) and not elf.has_debug_sections and elf.links_only_by_c
 
 
 @lru_cache(maxsize=64)

@@ -8,6 +8,7 @@ from threading import Thread
 from weakref import WeakSet
 
 from debugtool.binary.code import read_regions
+from debugtool.binary.runtime import keeps_throws_to_itself
 from debugtool.capture.gdb import Gdb, GdbError
 from debugtool.events.gdb import start_gdb
 from debugtool.events.gdb.sites import sites_in
@@ -75,9 +76,11 @@ class Tracing:
             tracer.catch_throws(None if in_all else process.unrecorded_libraries, and_exit=not process.has_recorder)
 
     def cover_library(self, process: JobProcess, address: int, deliver: Deliver) -> None:
-        """Fall back to `catch throw` for the library at this address, if it has a C++ runtime."""
+        """Fall back to `catch throw` for the library at this address, if it has a C++ runtime whose throws matter."""
         library = next(iter(read_regions(process.pid, lambda part: part.start <= address < part.end)), None)
-        if library is None or not any(site.kind == "throw" for site in sites_in(library).values()):
+        if library is None or (library.elf and keeps_throws_to_itself(library.elf) and not self._options.throw_type):
+            return
+        if not any(site.kind == "throw" for site in sites_in(library).values()):
             return
         with process.reading:
             process.unrecorded_libraries.add(library.path)

@@ -9,7 +9,7 @@ import sys
 
 import psutil
 import pytest
-from harness import DBGRUN, ROOT, has_stack, read_until
+from harness import DBGRUN, JOBS, ROOT, has_stack, read_until
 
 from debugtool.events.recorder import build as recorder
 from debugtool.linux import procfs
@@ -140,6 +140,22 @@ def test_library_whose_throws_pass_the_recorder_by_gets_catch_throw(work, build,
     assert [has_stack(process["failure"].get("throw"), "shapes::lookup") for process in processes] == [True, True]
     result = work.dbgrun("--no-trace", "python", job)
     assert throw_of(result) is None and "pass the recorder by" in result.stderr
+
+
+def test_released_library_with_a_c_interface_gets_no_breakpoint_unless_its_throws_are_asked_for(work, build):
+    library = build("matrix/shapes.cpp", *STATIC, "-s", f"-Wl,--version-script={JOBS}/matrix/c_interface.map")
+    shutil.copy(library, work.folder / "libshapes.so.13")
+    job = work.write("""
+        import ctypes, os, sys
+        shapes = ctypes.CDLL("./libshapes.so.13")
+        print(os.getpid(), "loaded", flush=True)
+        sys.stdin.read()
+        shapes.throw_uncaught(70)
+    """)
+    for options in ((), ("--throw-type", "out_of_range")):
+        supervisor = work.start(DBGRUN, "--out", "out", *options, "python", job)
+        assert bool(changed_code(int(read_until(supervisor.stdout, "loaded").split()[0]))) == bool(options)
+        assert "the width is out of range" in work.finish(supervisor).summary
 
 
 def test_runtime_that_is_bound_to_another_unwinder_keeps_it(work, build):
