@@ -38,6 +38,25 @@ def turn_on() -> None:
         os.putenv(_SIZES[0], "2000")
 
 
+def _without_lazy_imports(dump: Callable[[], bytes]) -> bytes:
+    """To name frames, torch looks at `torch._inductor`, and would take seconds to import that into the job."""
+    namespace, own_thread = vars(sys.modules["torch"]), _thread.get_native_id()
+    import_lazily = namespace.get("__getattr__")
+    if import_lazily is None:
+        return dump()
+
+    def import_for_the_job_only(name: str) -> Any:
+        if _thread.get_native_id() == own_thread:
+            raise AttributeError(name)
+        return import_lazily(name)
+
+    namespace["__getattr__"] = import_for_the_job_only
+    try:
+        return dump()
+    finally:
+        namespace["__getattr__"] = import_lazily
+
+
 def _dumps_with_lines() -> list[bytes]:
     import json
     import pickle
@@ -49,12 +68,13 @@ def _dumps_with_lines() -> list[bytes]:
     groups = {str(name): {"ranks": list(ranks)} for name, ranks in named if name}
     dumps = []
     for name in (name for name in _DUMPS if hasattr(native, name)):
-        entries = pickle.loads(getattr(native, name)()).get("entries", [])
+        dump = pickle.loads(_without_lazy_imports(getattr(native, name)))
+        entries, status = dump.get("entries", []), dump.get("pg_status", {})
         for entry in entries:
-            is_over = entry.get("retired") if "gloo:" in entry["profiling_name"] else entry["state"] == "completed"
+            is_over = entry.get("retired") and ("gloo:" in entry["profiling_name"] or entry["state"] == "completed")
             frames = () if is_over else entry.get("frames", ())
             entry["frames"] = [frame for frame in frames if "/torch/" not in frame["filename"]][:_MOST_FRAMES]
-        dumps.append(json.dumps({"entries": entries, "pg_config": groups}).encode())
+        dumps.append(json.dumps({"entries": entries, "pg_config": groups, "pg_status": status}).encode())
     return dumps
 
 
