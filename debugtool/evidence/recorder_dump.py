@@ -43,7 +43,7 @@ class Entry(msgspec.Struct):
 
     @property
     def operation(self) -> str:
-        return self.profiling_name.rpartition(":")[2]
+        return self.profiling_name.rpartition(":")[2].replace("all_reduce_barrier", "barrier")
 
     @property
     def is_on_host(self) -> bool:
@@ -69,9 +69,24 @@ class Group(msgspec.Struct):
     ranks: str | list[int] = ""
 
 
+class Status(msgspec.Struct):
+    """What a group's watchdog has been handed, and has seen finish. JSON has these numbers as text."""
+
+    last_enqueued_collective: int | str = -1
+    last_completed_collective: int | str = -1
+
+    def has_been_handed(self, newest: Entry) -> bool:
+        """For a group's newest entry. Messages are numbered apart from collectives, in the same fields."""
+        handed, finished = int(self.last_enqueued_collective), int(self.last_completed_collective)
+        is_numbered_apart = newest.is_message or newest.operation == "coalesced"
+        return newest.retired or (handed != finished and (is_numbered_apart or handed >= newest.sequence))
+
+
 class Dump(msgspec.Struct):
     entries: list[Entry] = []
     pg_config: dict[str, Group] = {}
+    # By `pg_id`.
+    pg_status: dict[str, Status] = {}
 
 
 class _Operation(NamedTuple):
@@ -94,8 +109,14 @@ class Position(NamedTuple):
 def load_dump(data: bytes) -> Dump:
     """From a pickle or from JSON."""
     if data.startswith(b"\x80"):
-        return msgspec.convert(load_plain_data(data), Dump)
-    return msgspec.json.decode(data.decode("utf-8-sig"), type=Dump)
+        dump = msgspec.convert(load_plain_data(data), Dump)
+    else:
+        dump = msgspec.json.decode(data.decode("utf-8-sig"), type=Dump)
+    # While NCCL still connects to a peer, the operation has no event yet, and CUDA calls such an event complete.
+    for group, newest in {str(entry.pg_id): entry for entry in dump.entries}.items():
+        if (status := dump.pg_status.get(group)) and not (newest.is_on_host or status.has_been_handed(newest)):
+            newest.state = "scheduled"
+    return dump
 
 
 def positions_in(dump: Dump) -> list[Position]:

@@ -17,6 +17,7 @@ from gpu_logs import (
 )
 
 from debugtool.evidence import run_from_logs
+from debugtool.evidence.recorder_dump import load_dump, positions_in
 from debugtool.render.formats import render
 
 RELEASES = ("2.0", "2.1", "2.2", "2.3", "2.4", "2.13")
@@ -274,6 +275,19 @@ def test_unfinished_receive_leads_to_its_peer_by_its_rank_in_the_job(read_dumps)
     done = entry("all_reduce", 1)
     run = read_dumps([done], [done, entry("recv 0<-1", 0, "scheduled", "1", p2p=3)], [done])
     assert run.verdict.ranks == [2] and "rank 1 waited for rank 2" in run.verdict.summary
+
+
+@pytest.mark.parametrize("as_number", [int, str], ids=["pickle", "json"])
+@pytest.mark.parametrize(
+    ("earlier", "handed", "finished", "expected"),
+    [("completed", 1, 1, (2, False)), ("scheduled", 1, -1, (1, False)), ("completed", 2, 1, (2, True))],
+    ids=["connects", "connects behind another", "has just finished"],
+)
+def test_collective_that_was_never_launched_has_not_finished(as_number, earlier, handed, finished, expected):
+    status = {"last_enqueued_collective": as_number(handed), "last_completed_collective": as_number(finished)}
+    dump = {"entries": [entry("all_reduce", 1, earlier), entry("broadcast", 2)], "pg_status": {"0": status}}
+    ((collective, _),) = positions_in(load_dump(pickle.dumps(dump)))
+    assert (collective.sequence, collective.finished) == expected
 
 
 def test_same_number_of_elements_in_another_shape_is_no_mismatch(read_dumps):
