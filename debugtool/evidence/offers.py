@@ -15,8 +15,8 @@ from debugtool.model import Process, Run
 from debugtool.render.words import ranks_phrase
 
 _PIPE = "TORCH_NCCL_DEBUG_INFO_PIPE_FILE"
-# torch looks at the pipe once a second.
-_DUMP_WAIT, _POLL = 5.0, 0.1
+# torch looks at the pipe once a second, and imports its compiler for the first dump, which takes several more.
+_DUMP_WAIT, _POLL = 15.0, 0.1
 
 _Stamp = list[tuple[int, int]]
 

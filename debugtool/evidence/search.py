@@ -140,7 +140,8 @@ def dump_paths(rank: Process, place: Whereabouts) -> list[str]:
 
 def _dump_patterns(process: Process, place: Whereabouts) -> Iterator[tuple[str, Kind]]:
     variables = place.environment
-    if process.role == "rank":
+    # All of a user's jobs write to the default place, so a dump there is only for a rank that has told nothing itself.
+    if process.role == "rank" and (not process.collectives or any(map(variables.get, _DUMP_PREFIXES))):
         yield from ((escape(path), "dump") for path in dump_paths(process, place))
     if variables.get(CORE_SWITCH) == "1":
         folder = os.path.dirname(variables.get(CORE_FILE, ""))

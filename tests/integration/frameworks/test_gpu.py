@@ -66,6 +66,38 @@ def test_real_torchs_recorder_is_read_while_the_gil_is_held(work):
     assert [(each["operation"], each["finished"]) for each in result.rank(0)["collectives"]] == [("all_reduce", False)]
 
 
+def test_reading_real_torchs_recorder_imports_nothing_into_the_job(work):
+    job = work.write("""
+        import os, queue, signal, sys, torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        def list_imports(*_):
+            print("imported", [name for name in set(sys.modules) - before if name.startswith("torch")], flush=True)
+            os._exit(0)
+        def reduce_gradients():
+            dist.all_reduce(torch.ones(3), async_op=True)
+        before = set(sys.modules)
+        if dist.get_rank() == 0:
+            signal.signal(signal.SIGTERM, list_imports)
+            reduce_gradients()
+        queue.Queue().get()
+    """)
+    result = run(work, *KILL, *torchrun(2, job))
+    assert result.rank(0)["collectives"][0]["queued_at"]["function"] == "reduce_gradients"
+    assert "imported []" in result.stdout
+
+
+def test_dump_that_another_job_wrote_to_the_default_place_is_not_shown(work):
+    source = """
+        os.makedirs("cache/torch", exist_ok=True)
+        with open(f"cache/torch/comm_lib_trace_rank_{rank}", "wb") as file:
+            file.write(torch._dump_nccl_trace())
+        next_batch() if rank == 1 else reduce_gradients()
+        gradients.item()
+    """
+    result = run(work, *KILL, *gpu_ranks(work, 2, source), env={"XDG_CACHE_HOME": str(work.folder / "cache")})
+    assert result.verdict["ranks"] == [1] and not result.rank(1).get("logs")
+
+
 @pytest.mark.slow
 def test_dump_that_throws_does_not_harm_the_job(work):
     result = run(
