@@ -16,7 +16,7 @@ from debugtool.analysis.family import grouped
 from debugtool.analysis.findings import Finding
 from debugtool.analysis.glue import python_site
 from debugtool.analysis.threads import working_threads
-from debugtool.frameworks.cuda import BLOCKING_LAUNCHES
+from debugtool.frameworks.cuda import BLOCKING_LAUNCHES, KERNEL_MESSAGE
 from debugtool.frameworks.nccl import PEER_HOST, WATCHDOG
 from debugtool.model import Failure, Process, Run
 from debugtool.render.phrases import actor_label, clause, headline, named, own_site, queued_operation, verb
@@ -87,6 +87,8 @@ def fault_sentences(process: Process, failure: Failure) -> list[str]:
     if fault.kind not in IN_A_KERNEL:
         return [f"{fault.name}, on {process.host}", *words, *_noticed(process, failure)]
     if reports := kernel_reports(process):
+        # An assert's own words say more than its core.
+        reports = [report for report in reports if report.source == KERNEL_MESSAGE] or reports
         return [*(clause(report) for report in reports), *_noticed(process, failure)]
     hint = ["the kernel printed its file, line and condition to standard error: look there for `Assertion`"]
     return [fault.name, *(hint if fault.kind == "assert" else words), *_noticed(process, failure)]
@@ -103,7 +105,7 @@ def _noticed(process: Process, failure: Failure) -> list[str]:
 def lateness(finding: Finding, run: Run) -> str:
     """What follows the sentence on where a kernel's fault was noticed."""
     if run.environment.get(BLOCKING_LAUNCHES) == "1" and finding.causes[0].failure.exceptions:
-        return f", which launched the kernel, since {BLOCKING_LAUNCHES} is set"
+        return ", which launched the kernel, unless an extension had launched it just before and ignored the error"
     return ", which need not be the line at fault: the kernel was launched there or earlier"
 
 
@@ -113,7 +115,7 @@ def device_advice(finding: Finding, run: Run) -> str | None:
         return None
     if finding.shape == "failure" and (fault := fault_of(first.process)):
         if fault.kind in IN_A_KERNEL and run.environment.get(BLOCKING_LAUNCHES) == "1":
-            return "check the sizes and indices of what that line hands to the kernel"
+            return "check the sizes and indices of what that line hands to the kernel; `dbgrun --gpu-core` names it"
         has_kernel = fault.kind != "assert" and kernel_reports(first.process)
         return "check the sizes and indices of what that kernel is handed" if has_kernel else fault.advice
     if finding.shape == "unexplained":

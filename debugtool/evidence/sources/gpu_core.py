@@ -19,6 +19,8 @@ _EXCEPTION = re.compile(r"^CUDA Exception: (.+)|signal CUDA_EXCEPTION_\d+, ([^.\
 _TRIGGERED = re.compile(r"triggered at PC 0x\w+ .*\(([^()\s]+):(\d+)\)$", re.MULTILINE)
 _FRAME = re.compile(r"^#\d+ +(?:0x\w+ in )?(.+?)(<<<.*>>>)? \(.*?\)(?: at (\S+):(\d+))?(?: in .*)?$", re.MULTILINE)
 _MOST_CORES, _SHOWN, _PATIENCE = 4, 8, 60.0
+# cuda-gdb fails on the core of an assert, and would leave a core file of its own in the user's folder.
+_SETTINGS = ("set width 0", "maint set internal-error corefile no")
 _ADVICE = "Check the sizes and indices of what that kernel is handed."
 
 
@@ -46,7 +48,7 @@ def _ask(program: str, log: LogFile) -> str:
     # A path is no safe part of a command, so the core is opened as a descriptor.
     try:
         with log.path.open("rb") as core:
-            commands = ("set width 0", f"target cudacore /proc/self/fd/{core.fileno()}", "backtrace 16")
+            commands = (*_SETTINGS, f"target cudacore /proc/self/fd/{core.fileno()}", "backtrace 16")
             words = [program, "-nx", "-batch", *(word for command in commands for word in ("-ex", command))]
             return subprocess.run(
                 words,
@@ -63,10 +65,11 @@ def _ask(program: str, log: LogFile) -> str:
 
 
 def _excerpt(log: LogFile, output: str) -> LogExcerpt:
-    lines = [line for line in output.splitlines() if line.strip() and not line.startswith("Opening GPU")]
+    lines = [line for line in dict.fromkeys(output.splitlines()) if line.strip() and not line.startswith("Opening GPU")]
     excerpt = LogExcerpt(GPU_CORE, log.shown_path, lines[:_SHOWN], stance="cause", fault="kernel")
     exception, frames = _EXCEPTION.search(output), list(_FRAME.finditer(output))
     if not frames:
+        excerpt.lines = lines[:1]
         excerpt.meaning = "A fault in a kernel, at which the driver wrote a GPU core."
         excerpt.advice = f"Open the core in cuda-gdb, with `target cudacore {log.shown_path}`."
         return excerpt
