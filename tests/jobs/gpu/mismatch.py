@@ -1,12 +1,12 @@
 """Rank 1 leaves a collective out and waits for data. Rank 0 waits behind that collective until its watchdog aborts."""
 
-import os
 import queue
 import sys
 from datetime import timedelta
 
 import torch
 import torch.distributed as dist
+from devices import choose_device
 
 
 def next_batch():
@@ -17,7 +17,7 @@ def reduce_gradients(gradients):
     dist.all_reduce(gradients)
 
 
-torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+choose_device()
 dist.init_process_group("nccl", timeout=timedelta(seconds=float(sys.argv[1])))
 gradients = torch.ones(1024, device="cuda")
 for step in range(3):

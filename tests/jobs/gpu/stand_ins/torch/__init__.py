@@ -81,5 +81,6 @@ cuda = types.SimpleNamespace(
     get_device_name=lambda index=0: "stand-in",
     set_device=lambda index: None,
     synchronize=lambda: _check(_runtime.cudaDeviceSynchronize()),
+    jiterator=types.SimpleNamespace(_create_jit_fn=lambda source: lambda tensor: _launch(700)),
     _sleep=lambda cycles: _launch(seconds=cycles / 1e9),
 )
