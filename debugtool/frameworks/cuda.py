@@ -58,7 +58,8 @@ FRAMEWORK = Framework(
         Fault(
             "memory",
             rf"\b(CUDA|HIP|NPU|XPU) out of memory|{_SAID}out of memory|CUBLAS_STATUS_ALLOC_FAILED"
-            r"|Failed to CUDA (c|m)alloc|\b(c10::|torch\.(cuda\.)?)OutOfMemoryError",
+            r"|Failed to CUDA (c|m)alloc|\b(c10::|torch\.(cuda\.)?)OutOfMemoryError"
+            r"|RESOURCE_EXHAUSTED: Out of memory [^\n]{0,80} allocator GPU",
             "out of device memory",
             "use a smaller batch or model, and check that no other process holds that device's memory",
         ),

@@ -1,0 +1,39 @@
+"""Runs that were recorded on an H200 with torch 2.11, CUDA 13.0 and NCCL 2.28, with neutral paths and host names."""
+
+import pytest
+from harness import TESTS
+
+from debugtool import store
+from debugtool.diagnosis import judge
+from debugtool.evidence import run_from_logs
+
+RECORDED = TESTS / "recorded" / "gpu"
+# Of jobs that scripts/gpu-check does not run: the kind, the ranks, and words of the summary or the next step.
+TRUTHS = {
+    "assert-core": ("exception", [], "(Loss.cu:245): `t >= 0 && t < n_classes`\nit was noticed at train"),
+    "attach-ras": ("hang", [1], "next_batch", "ranks 0,2 wait for it in cudaStreamSynchronize"),
+    "attach-slow": ("ok", [1], "rank 1 is slow", "in augment"),
+    "cupy": ("exception", [], "an illegal memory access on the device", "--gpu-core"),
+    "ddp-aborted": ("hang", [1], "next_batch", "rank 0 then gave up", "communicator was aborted"),
+    "jax-out-of-memory": ("exception", [], "RESOURCE_EXHAUSTED", "use a smaller batch"),
+    "triton-core": ("crash", [], "Warp Illegal Address in kernel fill (kernels.py:7)"),
+    # CUDA_LAUNCH_BLOCKING was set, and line 51 launched the kernel.
+    "unchecked-launch": ("exception", [], "(alone.py:52)", "unless an extension had launched it just before"),
+}
+
+
+def verdict_on(name):
+    return judge(store.load(RECORDED / f"{name}.json")).verdict
+
+
+@pytest.mark.parametrize("name", TRUTHS)
+def test_cause_is_named(name):
+    verdict, (kind, ranks, *words) = verdict_on(name), TRUTHS[name]
+    assert (verdict.kind, verdict.ranks) == (kind, ranks)
+    assert [each for each in words if each not in f"{verdict.summary}\n{verdict.next_step}"] == []
+
+
+@pytest.mark.parametrize("pattern", ["*", "job.log", "trace_*"])
+def test_late_rank_is_found_from_what_the_watchdog_left(pattern):
+    verdict = run_from_logs(sorted((RECORDED / "watchdog_logs").glob(pattern))).verdict
+    assert (verdict.kind, verdict.ranks) == ("hang", [1])
