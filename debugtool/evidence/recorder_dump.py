@@ -70,16 +70,13 @@ class Group(msgspec.Struct):
 
 
 class Status(msgspec.Struct):
-    """What a group's watchdog has been handed, and has seen finish. JSON has these numbers as text."""
-
+    # The last operation that the group's watchdog was handed, as text in JSON. With blocking waits it is handed none.
     last_enqueued_collective: int | str = -1
-    last_completed_collective: int | str = -1
 
-    def has_been_handed(self, newest: Entry) -> bool:
-        """For a group's newest entry. Messages are numbered apart from collectives, in the same fields."""
-        handed, finished = int(self.last_enqueued_collective), int(self.last_completed_collective)
-        is_numbered_apart = newest.is_message or newest.operation == "coalesced"
-        return newest.retired or (handed != finished and (is_numbered_apart or handed >= newest.sequence))
+    def still_lacks(self, newest: Entry) -> bool:
+        """For a group's newest entry. Only a single collective has a number that can be compared."""
+        is_comparable = not (newest.is_on_host or newest.is_message or newest.operation == "coalesced")
+        return is_comparable and not newest.retired and 0 <= int(self.last_enqueued_collective) != newest.sequence
 
 
 class Dump(msgspec.Struct):
@@ -114,7 +111,7 @@ def load_dump(data: bytes) -> Dump:
         dump = msgspec.json.decode(data.decode("utf-8-sig"), type=Dump)
     # While NCCL still connects to a peer, the operation has no event yet, and CUDA calls such an event complete.
     for group, newest in {str(entry.pg_id): entry for entry in dump.entries}.items():
-        if (status := dump.pg_status.get(group)) and not (newest.is_on_host or status.has_been_handed(newest)):
+        if (status := dump.pg_status.get(group)) and status.still_lacks(newest):
             newest.state = "scheduled"
     return dump
 

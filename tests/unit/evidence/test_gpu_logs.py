@@ -279,12 +279,16 @@ def test_unfinished_receive_leads_to_its_peer_by_its_rank_in_the_job(read_dumps)
 
 @pytest.mark.parametrize("as_number", [int, str], ids=["pickle", "json"])
 @pytest.mark.parametrize(
-    ("earlier", "handed", "finished", "expected"),
-    [("completed", 1, 1, (2, False)), ("scheduled", 1, -1, (1, False)), ("completed", 2, 1, (2, True))],
-    ids=["connects", "connects behind another", "has just finished"],
+    ("earlier", "handed", "expected"),
+    [
+        pytest.param("completed", 1, (2, False), id="connects"),
+        pytest.param("scheduled", 1, (1, False), id="connects behind another"),
+        pytest.param("completed", 2, (2, True), id="has just finished"),
+        pytest.param("completed", -1, (2, True), id="has no watchdog"),
+    ],
 )
-def test_collective_that_was_never_launched_has_not_finished(as_number, earlier, handed, finished, expected):
-    status = {"last_enqueued_collective": as_number(handed), "last_completed_collective": as_number(finished)}
+def test_collective_that_was_never_launched_has_not_finished(as_number, earlier, handed, expected):
+    status = {"last_enqueued_collective": as_number(handed)}
     dump = {"entries": [entry("all_reduce", 1, earlier), entry("broadcast", 2)], "pg_status": {"0": status}}
     ((collective, _),) = positions_in(load_dump(pickle.dumps(dump)))
     assert (collective.sequence, collective.finished) == expected
