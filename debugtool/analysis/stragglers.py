@@ -91,7 +91,10 @@ class Pace:
 
 def _has_moved(rank: RankTime) -> bool:
     track, (_, wait, share) = rank.track, commonest_lines([rank])[0]
-    if wait and share > _ONE_PLACE and (rank.waiting < _ONE_PLACE or track.longest_still < _LONGEST_POLL):
+    # A thread that blocks in a collective is woken only by its end.
+    blocks = sum(each.share for each in rank.spent if each.wait == wait and each.stack.syscall == "futex") > 0.5
+    may_poll = track.longest_still < _LONGEST_POLL and not (blocks and wait and wait.kind == "collective")
+    if wait and share > _ONE_PLACE and (rank.waiting < _ONE_PLACE or may_poll):
         return False  # it wakes, but so does a loop that polls
     return track.longest_still > 0 and track.still <= max(_SHORT_STAY, 3 * track.longest_still)
 

@@ -104,3 +104,12 @@ def test_stored_samples_give_the_same_verdict_in_every_form():
         assert judge(store.decode(data)).verdict == run.verdict
     for form in ("text", "markdown", "html", "json"):
         assert "rank 2 is slow" in api.render_run(run, form)
+
+
+@pytest.mark.parametrize(("syscall", "is_moving"), [("futex", True), ("clock_nanosleep", False)])
+def test_rank_that_was_never_seen_outside_a_collective_moves_if_it_wakes_without_polling(syscall, is_moving):
+    run = sampled_run(4, lambda rank, step: 10_000.0 * (rank == 2), samples=90)
+    for process in run.processes:
+        process.profile.tracks[0].stacks[0].syscall = syscall
+    pace = pace_of(run.processes)
+    assert (pace.others[0].waiting, pace.is_moving) == (pytest.approx(1), is_moving)
