@@ -1,5 +1,6 @@
 """A distributed test that hangs in every other run: rank 1's loader loses a batch, and rank 0 waits in FSDP2."""
 
+import os
 import queue
 import time
 from pathlib import Path
@@ -43,3 +44,5 @@ class TestTraining(MultiProcessTestCase):
         for _ in range(STEPS):
             model(next_batch(batches)).sum().backward()
             READY.touch()
+        # gloo's thread may still have to free a tensor, and aborts the process if the interpreter has ended by then.
+        os._exit(0)
