@@ -10,11 +10,10 @@ from debugtool.analysis.threads import communicating_thread
 from debugtool.analysis.waits import recognise_waits
 from debugtool.capture.identity import has_device_driver
 from debugtool.evidence import ras
-from debugtool.evidence.search import Whereabouts, dump_paths, whereabouts_of
+from debugtool.evidence.search import DUMP_PIPE, Whereabouts, dump_paths, whereabouts_of
 from debugtool.model import Process, Run
 from debugtool.render.words import ranks_phrase
 
-_PIPE = "TORCH_NCCL_DEBUG_INFO_PIPE_FILE"
 # torch looks at the pipe once a second, and imports its compiler for the first dump, which takes several more.
 _DUMP_WAIT, _POLL = 15.0, 0.1
 
@@ -28,7 +27,7 @@ def ask_the_job(run: Run, progress: Callable[[str], None]) -> None:
     if not any(thread and thread.motion != "moving" for thread in map(communicating_thread, ranks)):
         return
     places = [(rank, place) for rank in ranks if (place := whereabouts_of(rank))]
-    if offering := [(rank, place) for rank, place in places if place.environment.get(_PIPE)]:
+    if offering := [(rank, place) for rank, place in places if place.environment.get(DUMP_PIPE)]:
         progress("asking for Flight Recorder's dumps")
         _request_dumps(run, offering)
     if any(has_device_driver(rank.pid) for rank in ranks):
@@ -72,7 +71,7 @@ def _stamp(rank: Process, place: Whereabouts) -> _Stamp:
 
 def _knock(rank: Process, place: Whereabouts) -> bool:
     """Writes to the pipe through the rank's own descriptor, so that no other job's pipe of that name is touched."""
-    name = os.path.basename(f"{place.environment[_PIPE]}{rank.rank}.pipe")
+    name = os.path.basename(f"{place.environment[DUMP_PIPE]}{rank.rank}.pipe")
     with suppress(OSError), os.scandir(f"/proc/{rank.pid}/fd") as descriptors:
         for link in descriptors:
             with suppress(OSError):

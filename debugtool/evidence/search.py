@@ -27,6 +27,7 @@ _NAMES: dict[Kind, re.Pattern[str]] = {
     "text": re.compile(r".*\.(log|out|err|txt|[oe]\d+)|std(out|err)|.*log\.\d+", re.IGNORECASE),
     "dump": re.compile(r".*\d(\.(json|pkl|pickle))?"),
 }
+DUMP_PIPE = "TORCH_NCCL_DEBUG_INFO_PIPE_FILE"
 _DUMP_PREFIXES = ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
 # The default has moved between releases of torch.
 _DEFAULT_DUMPS = ("{cache}/torch/comm_lib_trace_rank_", "{cache}/torch/nccl_trace_rank_", "/tmp/nccl_trace_rank_")
@@ -140,8 +141,10 @@ def dump_paths(rank: Process, place: Whereabouts) -> list[str]:
 
 def _dump_patterns(process: Process, place: Whereabouts) -> Iterator[tuple[str, Kind]]:
     variables = place.environment
-    # All of a user's jobs write to the default place, so a dump there is only for a rank that has told nothing itself.
-    if process.role == "rank" and (not process.collectives or any(map(variables.get, _DUMP_PREFIXES))):
+    # All of a user's jobs write to the default place, so it is read only as a last resort.
+    may_have_dumped = process.failure or process.ended or variables.get(DUMP_PIPE)
+    needs_default = may_have_dumped and not process.collectives
+    if process.role == "rank" and (needs_default or any(map(variables.get, _DUMP_PREFIXES))):
         yield from ((escape(path), "dump") for path in dump_paths(process, place))
     if variables.get(CORE_SWITCH) == "1":
         folder = os.path.dirname(variables.get(CORE_FILE, ""))

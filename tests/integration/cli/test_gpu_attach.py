@@ -62,6 +62,17 @@ def test_jobs_own_dump_pipe_outvotes_the_lines(work):
     assert result.verdict["ranks"] == [1] and "rank 1 waits in broadcast (collective 2 of group 0)" in result.summary
 
 
+@pytest.mark.slow
+def test_dump_in_the_default_place_is_not_taken_for_that_of_a_job_that_was_not_asked(work):
+    source = """
+    os.makedirs("cache/torch", exist_ok=True)
+    with open(f"cache/torch/comm_lib_trace_rank_{rank}", "wb") as file:
+        file.write(torch._dump_nccl_trace())
+    """
+    result = attach(work, 3, source + ONE_STANDS_APART, {"XDG_CACHE_HOME": str(work.folder / "cache")})
+    assert [result.rank(rank).get("collectives") for rank in range(3)] == [None] * 3
+
+
 RAS = """
     import socket, threading
     def answer(listener):
