@@ -43,7 +43,7 @@ class Entry(msgspec.Struct):
 
     @property
     def operation(self) -> str:
-        return self.profiling_name.rpartition(":")[2].replace("all_reduce_barrier", "barrier")
+        return self.profiling_name.rpartition(":")[2]
 
     @property
     def is_on_host(self) -> bool:

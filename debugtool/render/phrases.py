@@ -96,7 +96,8 @@ def queued_operation(actor: Actor, *, with_sizes: bool = False) -> str:
         word = {"send": "to", "recv": "from"}.get(entry.operation, "with")
         return f"{entry.operation} {word} {ranks_phrase(entry.peers)}"
     sizes = f", sizes {entry.sizes}{f' of {entry.dtype}' if entry.dtype else ''}" if with_sizes and entry.sizes else ""
-    return f"{entry.operation} (collective {entry.sequence} of group {entry.group}{sizes})"
+    operation = "barrier" if entry.operation == "all_reduce_barrier" else entry.operation
+    return f"{operation} (collective {entry.sequence} of group {entry.group}{sizes})"
 
 
 def queued_place(actor: Actor, *, with_sizes: bool = False) -> str:

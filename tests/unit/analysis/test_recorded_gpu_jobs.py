@@ -28,6 +28,7 @@ TRUTHS = {
     "rank-asserts": ("exception", [1], "t < n_classes", "rank 0 was waiting in all_reduce"),
     "rank-leaves": ("hang", [1], "rank 1 has already left"),
     "never-connects": ("hang", [1], "next_batch", "rank 0 waits for it in all_reduce at reduce_gradients"),
+    "misses-barrier": ("hang", [1], "rank 0 waits for it in barrier (collective 2 of group 0)"),
     "other-operation": ("hang", [1], "rank 1 waits in broadcast", "ranks 0,2 wait in all_reduce"),
     "both-receive": ("hang", [], "deadlock", "rank 0 waits for rank 1 in recv", "rank 1 waits for rank 0 in recv"),
     "own-kernel": ("hang", [1], "a kernel on its own device", "queued at reduce_gradients", "not proven"),
