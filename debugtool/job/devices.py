@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _USUAL_TIMEOUT = 600.0
 _LONGEST_LEAD = 45.0
 _SAMPLES_PER_TIMEOUT = 10
+# A wait is seen to begin only at the next sample, which can itself be late. So this share of a time-out counts as all.
+_SEEN_OF_TIMEOUT = 0.75
 _KEPT_CAPTURES = 4
 # The watchdog may spend a minute on a dump between its time-out and its abort.
 _ABORT_TAKES = 90.0
@@ -118,8 +120,8 @@ class DeviceWatch(Addition):
         for process, failure in failed:
             # Whatever it then died of, it had run on without the result of its collective.
             waited = early.waited.get(process.pid, 0.0) + failure.time - moment
-            overdue = [waited - 0.9 * each for each in self._timeouts]
-            is_late = any(0 < seconds < 0.1 * timeout + _ABORT_TAKES for seconds in overdue)
+            overdue = [waited - _SEEN_OF_TIMEOUT * each for each in self._timeouts]
+            is_late = any(0 < seconds < (1 - _SEEN_OF_TIMEOUT) * timeout + _ABORT_TAKES for seconds in overdue)
             was_waiting = communicating_thread(before[process.key]) is not None
             failure.after_timeout = is_stuck and is_late and was_waiting and failure.kind != "killed"
         timed_out = (failure.time for process, failure in failed if meaning_of(process) == "timeout")
