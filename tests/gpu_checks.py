@@ -1,4 +1,4 @@
-"""The jobs of tests/jobs/gpu with their known causes: for scripts/gpu-check, and for the runs that it has recorded."""
+"""The jobs of tests/jobs/gpu with their known causes, for scripts/gpu-check."""
 
 from typing import NamedTuple
 
