@@ -132,6 +132,8 @@ class Census:
         process.incident = final_incident(process, status, moment, self._state.signalled_at)
         if process.incident and process.incident is not earlier:
             suite.note_failure(process, test, test.phase if test else None)
+            if process.keeps_quiet:
+                process.note("it was not held at its end, since its own seccomp filter might have killed it for that")
         process.status, process.ended = status, moment
         if process.incident is None:
             process.last_seen = None

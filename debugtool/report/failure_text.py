@@ -197,7 +197,7 @@ def _crash(process: Process, failure: Failure) -> list[str]:
     elif reason not in _ABORT_REASONS.values():
         afterwards = _words(failure)
     if failure.thread is None:
-        return [*sentences, "where is not known, since the process was gone before its stack could be read"]
+        return [*sentences, "where is not known, since its stack could not be read"]
     frames = failure.thread.frames
     names = {frame.function for frame in frames}
     has_python = any(frame.kind == "python" for frame in frames)

@@ -16,6 +16,9 @@ static std::vector<int> allowed = {SYS_read, SYS_write, SYS_brk, SYS_mmap, SYS_m
 static sem_t started, may_throw, has_thrown;
 
 extern "C" {
+void allow_to_fork() { allowed.insert(allowed.end(), {SYS_clone, SYS_set_robust_list, SYS_wait4, SYS_kill, SYS_gettid}); }
+void allow_to_abort() { allowed.insert(allowed.end(), {SYS_rt_sigprocmask, SYS_getpid, SYS_gettid, SYS_tgkill}); }
+void allow_handlers() { allowed.push_back(SYS_rt_sigreturn); }
 void allow_futex() { allowed.push_back(SYS_futex); }
 int allowed_call(unsigned index) { return index < allowed.size() ? allowed[index] : -1; }
 

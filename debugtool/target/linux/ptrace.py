@@ -20,7 +20,7 @@ from debugtool.messages import say
 from debugtool.target.linux import procfs
 from debugtool.target.linux.arch import HOST, Registers
 from debugtool.target.linux.permissions import explain_refusal, has_own_seccomp_filter
-from debugtool.target.linux.resumption import Transfer, is_ignored, restarted, result_in
+from debugtool.target.linux.resumption import Transfer, begun_anew, is_ignored, restarted, result_in
 from debugtool.target.linux.sleepers import sleeper
 
 _DETACH, _SYSCALL, _SEIZE, _INTERRUPT = 17, 24, 0x4206, 0x4207
@@ -91,6 +91,7 @@ class _Pause:
         self.pid = pid
         # Whatever a stop does to a process that is about to die, or that is stopped already, does not count.
         self._is_careful = not is_doomed and procfs.stat(pid).state != "T"
+        self._is_sandboxed = has_own_seccomp_filter(pid)
         self._seized: list[int] = []
         self._transfers: dict[int, Transfer] = {}
         # Those of the transfers whose thread is inside a call that dbgrun has made it make.
@@ -100,11 +101,11 @@ class _Pause:
         self.has_own_thread = True
 
     def stop(self) -> dict[int, Registers]:
-        found, waiting, is_sandboxed = {}, [], has_own_seccomp_filter(self.pid)
+        found, waiting = {}, []
         for tid in procfs.thread_ids(self.pid):
             asleep = sleeper(self.pid, tid) if self._is_careful else None
             is_left_asleep = asleep and (asleep.is_in_transfer or asleep.would_lose_its_deadline)
-            is_left_asleep = is_left_asleep or (asleep and is_sandboxed and asleep.would_go_on_by_another_call)
+            is_left_asleep = is_left_asleep or (asleep and self._is_sandboxed and asleep.would_go_on_by_another_call)
             # One that is left asleep is seized too: while any thread is traced, a signal that is ignored can wake it.
             may_stay_seized = self.has_own_thread or not (is_left_asleep or _state(self.pid, tid) == "D")
             if may_stay_seized and self._seize(tid) and not is_left_asleep:
@@ -138,7 +139,9 @@ class _Pause:
         return True
 
     def _restart_call(self, tid: int, registers: Registers) -> None:
-        if self._is_careful and (again := restarted(registers)):
+        if (self._is_careful and (again := restarted(registers))) or (
+            self._is_sandboxed and (again := begun_anew(registers))
+        ):
             _set_registers(tid, again)
 
     def release(self) -> None:

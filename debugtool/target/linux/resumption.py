@@ -27,13 +27,15 @@ _WORD = 2**64
 _NO_CALL = _WORD - 1
 # With this result the kernel makes the call again, unless a signal handler runs, which then sees EINTR as usual.
 _RESTART_UNLESS_HANDLED = 514
+# With this one it has a timed wait go on through restart_syscall.
+_RESTART_BY_ANOTHER_CALL = 516
 _SYSCALL_SIZE = 2
 _MOST_PARTS = 1024
 # The kernel moves no more than this in one call, so such a count is short with or without a stop.
 _LARGEST_TRANSFER = 0x7FFFF000
 _IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGWINCH, signal.SIGURG, signal.SIGCONT)
 # The results of a call that was woken before it had moved anything.
-_WOKEN = (-errno.EINTR, -512, -513, -_RESTART_UNLESS_HANDLED, -516)
+_WOKEN = (-errno.EINTR, -512, -513, -_RESTART_UNLESS_HANDLED, -_RESTART_BY_ANOTHER_CALL)
 
 
 def result_in(registers: Registers) -> int:
@@ -44,6 +46,16 @@ def restarted(registers: Registers) -> Registers | None:
     """Returns the registers with which a call that the stop made fail is made again, if this is one."""
     # `close` has closed the descriptor even when it fails.
     if HOST is not X86_64 or registers["orig_rax"] in (_NO_CALL, _CLOSE) or result_in(registers) != -errno.EINTR:
+        return None
+    return registers | {"rax": _WORD - _RESTART_UNLESS_HANDLED}
+
+
+def begun_anew(registers: Registers) -> Registers | None:
+    """Returns the registers with which a timed wait starts over, if it would have gone on through restart_syscall.
+
+    A seccomp allow-list may lack that call.
+    """
+    if HOST is not X86_64 or registers["orig_rax"] == _NO_CALL or result_in(registers) != -_RESTART_BY_ANOTHER_CALL:
         return None
     return registers | {"rax": _WORD - _RESTART_UNLESS_HANDLED}
 

@@ -1,4 +1,4 @@
-"""A healthy job under a seccomp allow-list of its own, which kills it at any call that only the recorder would make."""
+"""A job under a seccomp allow-list of its own, which kills it at any call that only the recorder would make."""
 
 import ctypes.util
 import signal
@@ -47,6 +47,49 @@ def test_job_throws_prints_and_exits(work, job, way):
 def test_job_that_never_throws_needs_not_even_futex(work, job, ending):
     result = same_as_plain(work, *job(f"os.environ['A'] = 'b'\n{WAYS_IN['prctl']}box.say(b'done'); {ending}"))
     assert (result.status, result.stderr) == (0, "done\n")
+
+
+FAILURES = {
+    "exception": ("", "raise KeyError(5)", 1),
+    "sys.exit": ("", "import sys; sys.exit(3)", 3),
+    "os._exit": ("", "os._exit(3)", 3),
+    "exit": ("libc = ctypes.CDLL(None)", "libc.exit(3)", 3),
+    "segfault": ("box.allow_handlers()", "ctypes.string_at(8, 1 << 20)", -signal.SIGSEGV),
+    "abort": ("box.allow_to_abort(); box.allow_handlers()", "os.abort()", -signal.SIGABRT),
+    "kill": ("box.allow_to_fork(); pid = os.getpid()", "os.kill(pid, 15)", -signal.SIGTERM),
+}
+
+
+@pytest.mark.parametrize("threads", ["", THROWER], ids=["one thread", "two"])
+@pytest.mark.parametrize("failure", FAILURES)
+def test_job_fails_as_it_would_have(work, job, failure, threads):
+    before, statement, status = FAILURES[failure]
+    source = f"{LOAD}{threads}\n{before}\n{WAYS_IN['prctl']}{statement}"
+    plain, watched = work.run("python", "-c", source), work.dbgrun("python", "-c", source)
+    assert plain.status == watched.status == status
+    assert watched.stderr.startswith(plain.stderr)
+    if not threads:
+        assert "seccomp" in " ".join(watched.report["processes"][0]["notes"])
+    elif failure != "kill":
+        assert has_stack(watched.report, "<module>")
+
+
+def test_job_forks_children_that_fail_and_kills_one(work, job):
+    source = f"""box.allow_to_fork(); box.allow_handlers(); box.throw_and_catch()
+{WAYS_IN["prctl"]}
+def status_of(action):
+    child = os.fork()
+    if not child:
+        action()
+    elif action is spin:
+        os.kill(child, 9)
+    box.say(b"%d" % os.waitpid(child, 0)[1])
+def spin():
+    while True: pass
+for action in (lambda: os._exit(3), lambda: ctypes.string_at(8, 1 << 20), spin):
+    status_of(action)
+"""
+    assert same_as_plain(work, *job(source)).stderr.split() == ["caught", "768", "11", "9"]
 
 
 def test_filter_that_gave_no_sign_is_found_from_outside(work, job):

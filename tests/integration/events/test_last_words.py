@@ -7,7 +7,7 @@ import sys
 import textwrap
 
 import pytest
-from harness import DBGRUN, has_stack, mpirun, read_until
+from harness import DBGRUN, has_stack, mpirun, read_until, same_as_plain
 
 from debugtool.knowledge.frameworks import mpi
 from debugtool.target.linux import procfs
@@ -48,6 +48,25 @@ def test_loader_that_misses_a_symbol_is_quoted_and_located_by_gdb(work, job, mod
     assert result.status == plain.status == 127 and words_of(result) == [plain.stderr.strip()]
     assert "last_words.so: undefined symbol: plan_v9" in result.summary.splitlines()[0]
     assert has_stack(result.report, "forward", "run_layer") and "run_layer" in result.summary
+
+
+def test_conversion_that_the_job_has_registered_with_printf_runs_once(work):
+    source = """
+        #include <printf.h>
+        #include <stdio.h>
+        static int calls;
+        static int print(FILE *stream, const struct printf_info *info, const void *const *values) {
+            return fprintf(stream, "call %d", ++calls);
+        }
+        static int describe(const struct printf_info *info, size_t count, int *types, int *sizes) { return 0; }
+        void say(void) {
+            register_printf_specifier('W', print, describe);
+            for (int line = 0; line < 2; line++) fprintf(stderr, "%5.1f%% %W\\n", 1.0);
+        }
+    """
+    assert work.run("gcc", "-w", "-shared", "-fPIC", work.write(source, "own.c"), "-o", "own.so").status == 0
+    result = same_as_plain(work, "python", "-c", "import ctypes; ctypes.CDLL('./own.so').say()")
+    assert result.stderr == "  1.0% call 1\n  1.0% call 2\n"
 
 
 def test_symbol_that_the_loader_misses_is_named_with_no_change_to_the_loader(work, job):

@@ -256,7 +256,7 @@ def test_crash_that_gave_up_on_dbgrun_is_one_crash(work):
     wait_until(lambda: job.status() == psutil.STATUS_ZOMBIE)
     supervisor.send_signal(signal.SIGCONT)
     report = supervisor.communicate(timeout=PATIENCE)[1].decode()
-    assert "SIGSEGV" in report and "gone before its stack could be read" in report and "then crashed" not in report
+    assert "SIGSEGV" in report and "its stack could not be read" in report and "then crashed" not in report
 
 
 def test_command_that_is_killed_before_dbgrun_has_started_up_is_reported(work):

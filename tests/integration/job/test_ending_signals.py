@@ -156,6 +156,18 @@ def test_parent_sees_the_signal_that_its_child_got_in_a_killable_wait(work, buil
     assert same_as_plain(work, "python", work.write(WAITS_FOR_STUCK_CHILDREN)).stdout == "15 15\n2 143 15\n"
 
 
+def test_system_and_pclose_return_the_signal_that_the_command_got_in_a_killable_wait(work, build):
+    work.copy(build("stalls.cpp")), work.copy("stuck_child.py")
+    source = """
+        import ctypes, os
+        libc = ctypes.CDLL(None)
+        libc.popen.restype = ctypes.c_void_p
+        stream = ctypes.c_void_p(libc.popen(b"exec python stuck_child.py 2 0", b"r"))
+        print(os.system("exec python stuck_child.py 15 0"), libc.pclose(stream), os.system("kill -KILL $$"))
+    """
+    assert same_as_plain(work, "python", work.write(source)).stdout == "15 2 9\n"
+
+
 @pytest.mark.slow
 def test_stuck_child_with_another_thread_dies_of_the_signal_itself(work, build):
     """So a static parent sees it too."""

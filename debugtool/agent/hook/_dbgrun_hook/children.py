@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import sys
-from _thread import get_native_id
 
 from . import failures, imports, link, tracebacks
 
@@ -56,7 +55,7 @@ def _watch_printing(traceback: Any) -> None:
 def _on_kill(caller: Any, target: int, number: int) -> None:
     if number in _ENDING_SIGNALS:
         frames = tracebacks.stack(caller, _CALLERS_OF_KILL)
-        link.mention("kill", target=int(target), signal=int(number), frames=frames, tid=get_native_id())
+        link.mention("kill", target=int(target), signal=int(number), frames=frames, tid=link.own_tid())
 
 
 def watch_kills() -> None:

@@ -6,8 +6,6 @@ import atexit
 import builtins
 import os
 import sys
-from _thread import get_native_id
-from posix import getpid
 from time import CLOCK_MONOTONIC, clock_gettime
 
 from . import link, tracebacks
@@ -31,7 +29,7 @@ def report(event: str, error: BaseException | None, exiting: Any = None, **facts
             from . import debuggers
 
             facts["debugger"] = debuggers.facts_of_end(error, exiting)
-        link.tell(event, tid=get_native_id(), exceptions=tracebacks.chain(error), **facts)
+        link.tell(event, tid=link.own_tid(), exceptions=tracebacks.chain(error), **facts)
         if _offers_pdb and error is not None and error.__traceback__ and event != "thread_exception":
             from . import pdb_shell
 
@@ -125,7 +123,7 @@ def _on_uncaught(caller: Any, kind: object, error: BaseException, traceback: obj
 
 def _on_exit(caller: Any, code: object = None) -> None:
     """The exception being handled is the reason for the exit: `mp.spawn` and most test harnesses end this way."""
-    if code is not None and (not isinstance(code, int) or code != 0) and get_native_id() == getpid():
+    if code is not None and (not isinstance(code, int) or code != 0) and link.own_tid() == link.own_pid():
         _report_exit(caller, code, final=False)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from _thread import get_native_id
 from posix import getpid, write
 
 from . import tracebacks
@@ -17,6 +18,7 @@ _PATIENCE, _BRIEF_PATIENCE = 5.0, 1.0
 # The recorder sends what is written to this descriptor minus one of its `enum waiting`. That way the job's audit hooks
 # see no socket, and a message gets out of a sandbox, or of a process that has no descriptor left.
 _HOOK_DESCRIPTOR = -0x646267
+_ASK_FOR_PID, _ASK_FOR_TID = _HOOK_DESCRIPTOR, _HOOK_DESCRIPTOR - 1
 _WAIT, _WAIT_BRIEFLY, _WAIT_FOR_GDB_ONLY, _WAIT_AND_FINISH = range(4)
 # The recorder keeps the address out of the environment, and gives it as the name of a folder on the module path.
 _from_recorder = [entry.rpartition("/")[2] for entry in sys.path if "/agent/hook/dbgrun-" in entry]
@@ -32,15 +34,28 @@ def is_connected() -> bool:
 
 def has_spoken() -> bool:
     """Returns False in a forked child that has told dbgrun nothing."""
-    return _known_as == getpid()
+    return _known_as == own_pid()
+
+
+def _id_in_sandbox(question: int) -> int:
+    """Returns an id without the system call that a seccomp filter may forbid, or 0 outside a sandbox."""
+    try:
+        return write(question, b"") if has_recorder else 0
+    except OSError:
+        return 0
+
+
+def own_pid() -> int:
+    return _id_in_sandbox(_ASK_FOR_PID) or getpid()
+
+
+def own_tid() -> int:
+    return _id_in_sandbox(_ASK_FOR_TID) or get_native_id()
 
 
 def keeps_quiet() -> bool:
     """Returns whether the process is in a seccomp sandbox, from which dbgrun expects no word of a healthy exit."""
-    try:
-        return has_recorder and write(_HOOK_DESCRIPTOR, b"") == 1
-    except OSError:
-        return False
+    return bool(_id_in_sandbox(_ASK_FOR_PID))
 
 
 def is_traced() -> bool:
@@ -139,8 +154,7 @@ def _deliver(message: dict[str, object], waiting: int) -> None:
     global _known_as, _gave_up
     if _gave_up or not _address:
         return
-    if waiting != _WAIT_AND_FINISH:  # a sandbox may forbid getpid
-        _known_as = getpid()
+    _known_as = own_pid()
     try:
         if has_recorder:
             write(_HOOK_DESCRIPTOR - waiting, _encode(message))

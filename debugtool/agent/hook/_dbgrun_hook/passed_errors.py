@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from posix import getpid
 
 from . import link, methods, tracebacks
 
@@ -17,7 +16,7 @@ _told: dict[int, set[type]] = {}
 
 
 def _on_wrapping(*arguments: object, **keywords: object) -> None:
-    error, told = sys.exc_info()[1], _told.setdefault(getpid(), set())
+    error, told = sys.exc_info()[1], _told.setdefault(link.own_pid(), set())
     if error is not None and type(error) not in told and len(told) < _MOST_TYPES:
         told.add(type(error))
         link.mention("passing_on", exceptions=tracebacks.chain(error))

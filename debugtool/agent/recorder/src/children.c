@@ -6,6 +6,8 @@
  */
 #include "recorder.h"
 
+#include <errno.h>
+#include <stdio.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -31,6 +33,17 @@ static pid_t with_true_status(pid_t child, int *status) {
     if (child > 0 && status && *status == SIGKILL) *status = fatal_signal_of(child, true);
     return child;
 }
+
+/* libc reaps the shell by itself and keeps its pid, so its entry is the one whose process is gone. */
+int true_status_of_shell(int status) {
+    for (size_t index = 0; status == SIGKILL && index < MOST_STUCK_CHILDREN; index++) {
+        pid_t child = LOAD(dbgrun_stuck_children[index].pid);
+        if (child && sys2(SYS_kill, child, 0) == -ESRCH) return fatal_signal_of(child, true);
+    }
+    return status;
+}
+
+EXPORT int pclose(FILE *stream) { return true_status_of_shell(NEXT(pclose)(stream)); }
 
 EXPORT pid_t wait(int *status) { return with_true_status(NEXT(wait)(status), status); }
 

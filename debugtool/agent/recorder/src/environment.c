@@ -166,6 +166,15 @@ static enum preloading preloading_of(const char *program, int scripts_left) {
 /* A program starts cleanly with the recorder preloaded if it is built for this processor and for glibc. */
 EXPORT enum preloading dbgrun_preloading_of(const char *program) { return preloading_of(program, 4); }
 
+/* By the call that the loader makes too, which a sandbox is likelier to allow. */
+static long sys_access(const char *path, int mode) {
+#ifdef SYS_access
+    return sys2(SYS_access, path, mode);
+#else
+    return sys3(SYS_faccessat, AT_FDCWD, path, mode);
+#endif
+}
+
 static enum preloading preloading_on_path(const char *name) {
     if (strchr(name, '/')) return dbgrun_preloading_of(name);
     char **variable = find_variable(environ, "PATH=");
@@ -176,7 +185,7 @@ static enum preloading preloading_on_path(const char *name) {
         struct stat status = {0};
         strcpy(stpcpy(mempcpy(path, folder, length), length ? "/" : ""), name);
         sys4(SYS_newfstatat, AT_FDCWD, path, &status, 0);
-        if (S_ISREG(status.st_mode) && sys3(SYS_faccessat, AT_FDCWD, path, X_OK) == 0) return dbgrun_preloading_of(path);
+        if (S_ISREG(status.st_mode) && sys_access(path, X_OK) == 0) return dbgrun_preloading_of(path);
         if (!*(folder += length)) return CANNOT_PRELOAD;
     }
 }
@@ -186,7 +195,7 @@ static enum preloading preloading_on_path(const char *name) {
 static bool should_follow(char *const *environment) {
     return process.address[0] && !find_variable(environment, ADDRESS) &&
            !find_variable(environment, "LD_TRACE_LOADED_OBJECTS=") &&
-           sys3(SYS_faccessat, AT_FDCWD, recorder_path, R_OK) == 0;
+           sys_access(recorder_path, R_OK) == 0;
 }
 
 struct start {
@@ -217,12 +226,19 @@ static int run(const struct start *start, char *const *environment) {
     return result;
 }
 
+/* A sandbox in which Python can start allows the calls that reading a file takes. One for another program need not. */
+static bool may_look_at(const char *program) {
+    const char *slash = strrchr(program, '/');
+    return !keeps_quiet() || strncmp(slash ? slash + 1 : program, "python", strlen("python")) == 0;
+}
+
 static int run_with_recorder(const struct start *start, char *const *environment) {
     size_t count = 0;
     while (environment && environment[count]) count++;
     char **theirs = find_variable(environment, PRELOAD), **their_options = find_variable(environment, ASAN_VARIABLE);
     size_t length = theirs ? strlen(*theirs) : strlen(PRELOAD), options_length = their_options ? strlen(*their_options) : 0;
-    if (count > MOST_VARIABLES || length + options_length > LONGEST_TEXT || !start->program || !process.address[0])
+    if (count > MOST_VARIABLES || length + options_length > LONGEST_TEXT || !start->program || !process.address[0] ||
+        !may_look_at(start->program))
         return run(start, environment);
     enum preloading preloading = start->searches_path ? preloading_on_path(start->program) : dbgrun_preloading_of(start->program);
     if (preloading == CANNOT_PRELOAD || !should_follow(environment)) return run(start, environment);
@@ -305,7 +321,7 @@ static size_t quoted_size(const char *text) {
 static size_t wrapped_size(const char *command) {
     /* The shell may take a command that starts with a sign for an option, and would then run the word after it. */
     if (!command || *command == '-' || *command == '+' || quoted_size(command) > LONGEST_TEXT) return 1;
-    if (!should_follow(environ) || dbgrun_preloading_of("/bin/sh") != LOADS_RECORDER) return 1;
+    if (keeps_quiet() || !should_follow(environ) || dbgrun_preloading_of("/bin/sh") != LOADS_RECORDER) return 1;
     return quoted_size(command) + quoted_size(recorder_path) + quoted_size(process.address) + 128;
 }
 
@@ -321,7 +337,7 @@ static const char *wrap(char *text, size_t size, const char *command) {
 EXPORT int system(const char *command) {
     size_t size = wrapped_size(command);
     char text[size];
-    return NEXT(system)(wrap(text, size, command));
+    return true_status_of_shell(NEXT(system)(wrap(text, size, command)));
 }
 
 EXPORT FILE *popen(const char *command, const char *mode) {

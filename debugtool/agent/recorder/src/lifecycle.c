@@ -36,7 +36,8 @@ __attribute__((constructor(102))) static void on_load(int argument_count, char *
 /* A forked child says nothing, and dbgrun finds it in the process tree if it lives long enough to matter. */
 static void after_fork(void) {
     if (!process.pid) return;
-    process.pid = own_tid = sys0(SYS_getpid);
+    own_tid = 0, process.has_threads = false;
+    process.pid = own_thread_id();
     environment_at_start = environment_mark();
     reset_link_after_fork();
     reset_frame_readers_after_fork();
@@ -76,11 +77,12 @@ static void at_exit(int status, void *unused) {
     tell_of_exit(status);
 }
 
-#define EXIT(function, real)          \
-    EXPORT void function(int status) { \
-        tell_of_exit(status);          \
-        NEXT(real)(status);            \
-        __builtin_unreachable();       \
+/* A vfork child ends this way, and would pass for its parent where that keeps quiet. */
+#define EXIT(function, real)                      \
+    EXPORT void function(int status) {            \
+        if (!keeps_quiet()) tell_of_exit(status); \
+        NEXT(real)(status);                       \
+        __builtin_unreachable();                  \
     }
 EXIT(_exit, _exit)
 EXIT(_Exit, _exit)
@@ -170,7 +172,8 @@ static void meet(struct object interpreter) {
     add_number(&message, "stdout_size", size_of(STDOUT_FILENO));
     add_number(&message, "stderr_size", size_of(STDERR_FILENO));
     /* dbgrun's own child is not kept waiting for dbgrun's imports. Any other could be killed before it was known. */
-    process.is_traced = tell(&message, (uint64_t)sys0(SYS_getppid) == setting("dbgrun-") ? WAIT_FOR_GDB_ONLY : WAIT);
+    bool is_own_child = !is_sandboxed() && (uint64_t)sys0(SYS_getppid) == setting("dbgrun-");
+    process.is_traced = tell(&message, is_own_child ? WAIT_FOR_GDB_ONLY : WAIT);
     process.tells_new_sites = has_setting("-sites") && !process.is_traced;
     find_interpreter(interpreter, version);
     find_launcher();

@@ -54,7 +54,7 @@ void begin_message(struct message *message, const char *event) {
     add_text(message, "{'event':'");
     add_text(message, event);
     add_text(message, "'");
-    add_number(message, "tid", (uint64_t)sys0(SYS_gettid));
+    add_number(message, "tid", (uint64_t)(keeps_quiet() ? own_thread_id() : sys0(SYS_gettid)));
 }
 
 void add_number(struct message *message, const char *name, uint64_t value) {
@@ -164,7 +164,7 @@ static enum outcome send_by_socket(const char *text, size_t size, enum waiting w
     return result == -EAGAIN ? UNANSWERED : mark == '=' ? TRACED : HANDLED;
 }
 
-/* Every sandbox allows futex, since no thread can wait without it. */
+/* A sandbox for several threads allows futex, since none of them could wait without it. */
 void sleep_briefly(void) {
     int never_woken = 0;
     sys4(SYS_futex, &never_woken, FUTEX_WAIT_PRIVATE, 0, (&(struct timespec){0, 1000000000 / LOOKS_PER_SECOND}));
@@ -193,6 +193,8 @@ void reset_link_after_fork(void) {
 }
 
 bool deliver(const char *text, size_t size, enum waiting waiting) {
+    /* A sandbox for one thread need allow no way to sleep, and spinning would use up its limit on processor time. */
+    if (keeps_quiet() && !LOAD(process.has_threads)) return false;
     bool gave_up = LOAD(dbgrun_mailbox.gave_up);
     if (waiting == WAIT_FOR_GDB_ONLY && has_setting("-traced") && !gave_up) waiting = WAIT;
     if (gave_up && waiting != WAIT_FOR_GDB_ONLY) return false;

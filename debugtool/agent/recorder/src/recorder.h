@@ -34,7 +34,7 @@
     X(execve) X(execvpe) X(posix_spawn) X(posix_spawnp) X(system) X(popen) X(getenv) X(waitpid) X(prctl)      \
     X(exit) X(_exit) X(quick_exit) X(abort) X(on_exit) X(sigaction) X(sigaltstack) X(signal) X(sigprocmask) X(kill)          \
     X(pthread_sigmask) X(pthread_create) X(pthread_key_create) X(pthread_setspecific)                         \
-    X(pthread_getcpuclockid) X(wait) X(wait3) X(wait4) X(waitid)                                              \
+    X(pthread_getcpuclockid) X(wait) X(wait3) X(wait4) X(waitid) X(pclose)                                    \
     X(pthread_attr_getstack) X(pthread_attr_setstacksize) X(write) X(writev) X(send) X(fwrite)                \
     X(fwrite_unlocked) X(fputs) X(fputs_unlocked) X(fputc) X(putc) X(_IO_putc) X(puts) X(perror) X(vfprintf)  \
     X(__vfprintf_chk) X(__register_atfork) X(__sysv_signal) X(__sanitizer_on_print)
@@ -90,6 +90,8 @@ struct process {
     /* gdb has attached, and sees the C++ throws itself. */
     bool is_traced;
     bool tells_new_sites;
+    /* It has started one since it was forked. */
+    bool has_threads;
     /* dbgrun's socket. Its name holds its pid and settings: see debugtool/observe/events/address.py. */
     char address[104];
 };
@@ -107,7 +109,6 @@ enum waiting {
     WAIT_AND_FINISH,
 };
 
-static inline bool is_watched(void) { return LOAD(process.pid) && LOAD(process.pid) == sys0(SYS_getpid); }
 bool has_setting(const char *name);
 /* Returns the number after `name` in dbgrun's address, or 0. */
 uint64_t setting(const char *name);
@@ -139,6 +140,8 @@ enum sandbox {
 extern uint8_t dbgrun_sandbox;
 static inline bool is_sandboxed(void) { return LOAD(dbgrun_sandbox) != NO_SANDBOX; }
 static inline bool keeps_quiet(void) { return LOAD(dbgrun_sandbox) == QUIET_SANDBOX; }
+/* False in a vfork child, unless the process keeps quiet: only a system call tells such a child from its parent. */
+static inline bool is_watched(void) { return LOAD(process.pid) && (keeps_quiet() || LOAD(process.pid) == sys0(SYS_getpid)); }
 
 void check_for_sandbox(void);
 /* For a process that is about to install a filter. */
@@ -153,12 +156,17 @@ size_t read_through_kernel(void *to, uintptr_t from, size_t size);
 /* lifecycle.c: a Python process from start to end. */
 
 /* The hook hands over a message by writing it to this descriptor minus an `enum waiting`.
- * Writing no bytes there returns `keeps_quiet()`. */
-enum { HOOK_DESCRIPTOR = -0x646267 };
+ * Writing no bytes asks for an id instead, and returns 0 unless the process keeps quiet. */
+enum { HOOK_DESCRIPTOR = -0x646267, ASK_FOR_PID = HOOK_DESCRIPTOR, ASK_FOR_TID = HOOK_DESCRIPTOR - 1 };
 
 long own_thread_id(void);
 void tell_of_exit(int status);
 void deliver_for_hook(const char *text, size_t size, enum waiting);
+
+/* children.c: how children have ended. */
+
+/* For what `system` or `pclose` has returned. */
+int true_status_of_shell(int status);
 
 /* loader.c: functions that the loader will not find. */
 

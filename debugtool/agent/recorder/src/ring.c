@@ -79,7 +79,8 @@ static __thread uint64_t last_origin;
 static void *map_ring(void *place) {
     void *address = map_memory(place, sizeof(struct ring));
     if (!address) return NULL;
-    sys3(SYS_madvise, address, sizeof(struct ring), MADV_NOHUGEPAGE); /* only the pages in use cost memory */
+    /* Without huge pages, only the pages in use cost memory. */
+    if (!is_sandboxed()) sys3(SYS_madvise, address, sizeof(struct ring), MADV_NOHUGEPAGE);
     return address;
 }
 

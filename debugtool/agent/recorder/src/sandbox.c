@@ -1,11 +1,14 @@
 /* Seccomp filters. One that the job installs can end it for any system call that it would not have made by itself.
  *
  * The kernel tells of a filter only through a system call, which that filter may forbid. So the recorder watches for the
- * signs that one is coming, and dbgrun looks from outside. From then on, a throw and a healthy exit make no call but
- * futex, which libgcc also makes at a program's first throw.
+ * signs that one is coming, and dbgrun looks from outside. From then on a Python process keeps quiet. The recorder calls
+ * futex only beside other threads or at a throw, where libgcc calls it too. A crash also takes rt_sigaction and
+ * rt_sigreturn.
  *
- * The price: such a process is not held at SIGTERM, and has no last words and no values from the heap. A handler that it
- * sets afterwards hides its crashes. Before Linux 6.15, a SIGKILL passes for a healthy exit unless its parent is Python.
+ * The price: such a process tells of no failure while it has only one thread. It is not held at SIGTERM or in `_exit`,
+ * and has no last words and no values from the heap. A handler that it sets afterwards hides its crashes, and of the programs
+ * that it starts only Python gets the recorder. Before Linux 6.15, a SIGKILL passes for a healthy exit unless its parent
+ * is Python.
  */
 #include "recorder.h"
 

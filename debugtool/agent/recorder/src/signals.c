@@ -83,19 +83,31 @@ void tell_of_fault_in_hand(uintptr_t sp) {
     in_hand.context = NULL;
 }
 
+static void tell_of_fatal_signal(int number, const siginfo_t *info, const ucontext_t *context) {
+    if (!info || !context || !reports_signal(number) || !is_watched()) return;
+    /* The kernel drops a signal for pid 1 that has no handler, unless it is for a fault. */
+    if (process.pid != 1) STORE(doomed, process.pid);
+    const uint64_t *saved = SAVED_REGISTERS(context);
+    if (is_among(CRASHES, number)) tell_of_fault_in_hand(saved[SP]);
+    siginfo_t original = {.si_signo = number, .si_code = returned.code};
+    original.si_addr = returned.address;
+    bool is_repeated = info->si_code <= 0 && returned.number == number && returned.pc == saved[PC] && returned.sp == saved[SP];
+    tell_of_signal(is_repeated ? &original : info, context, false);
+}
+
+/* A fault comes again by itself. Any other signal is sent again by the call that the job would have sent it with. */
+static __attribute__((noinline)) void take_default_action_quietly(int number, const siginfo_t *info, const ucontext_t *context) {
+    tell_of_fatal_signal(number, info, context);
+    NEXT(sigaction)(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+    if (info && info->si_code > 0 && is_among(BIT(SIGSEGV) | BIT(SIGBUS) | BIT(SIGILL) | BIT(SIGFPE), number)) return;
+    if (info && info->si_code == SI_USER) sys2(SYS_kill, process.pid, number);
+    else sys3(SYS_tgkill, process.pid, own_thread_id(), number);
+}
+
 static __attribute__((noinline)) void take_default_action(int number, siginfo_t *info, ucontext_t *context) {
     uint64_t everything = UINT64_MAX, before = 0;
     sys4(SYS_rt_sigprocmask, SIG_BLOCK, &everything, &before, sizeof before);
-    if (info && context && reports_signal(number) && is_watched()) {
-        /* The kernel drops a signal for pid 1 that has no handler, unless it is for a fault. */
-        if (process.pid != 1) STORE(doomed, process.pid);
-        if (is_among(CRASHES, number)) tell_of_fault_in_hand(SAVED_REGISTERS(context)[SP]);
-        const uint64_t *saved = SAVED_REGISTERS(context);
-        siginfo_t original = {.si_signo = number, .si_code = returned.code};
-        original.si_addr = returned.address;
-        bool is_repeated = info->si_code <= 0 && returned.number == number && returned.pc == saved[PC] && returned.sp == saved[SP];
-        tell_of_signal(is_repeated ? &original : info, context, false);
-    }
+    tell_of_fatal_signal(number, info, context);
     /* The signal comes again as the handler returns, so a core file has the fault's own registers and details. */
     NEXT(sigaction)(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
     long pid = sys0(SYS_getpid), tid = sys0(SYS_gettid);
@@ -148,7 +160,8 @@ static void on_signal(int number, siginfo_t *info, void *context) {
         if (sigismember(&((ucontext_t *)context)->uc_sigmask, SIGSTKFLT)) handler = NULL;
     }
     if (!handler) {
-        take_default_action(number, info, context);
+        if (keeps_quiet()) take_default_action_quietly(number, info, context);
+        else take_default_action(number, info, context);
         return;
     }
     handler_count++;
@@ -209,15 +222,15 @@ static void wait_for_the_end(void) {
 }
 
 void yield_to_fatal_signal(void) {
-    if (LOAD(doomed) && LOAD(doomed) == sys0(SYS_getpid)) wait_for_the_end();
+    if (LOAD(doomed) && LOAD(doomed) == LOAD(process.pid) && is_watched()) wait_for_the_end();
 }
 
 /* Without dbgrun, a thread never comes back from sending its own process a fatal signal, whichever thread gets that. */
 EXPORT int kill(pid_t target, int number) {
     struct sigaction action;
     sigset_t blocked;
-    bool is_fatal = reports_signal(number) && target == LOAD(process.pid) && !LOAD(dbgrun_handlers[number]) && is_watched() &&
-                    NEXT(sigaction)(number, NULL, &action) == 0 && action.sa_sigaction == on_signal &&
+    bool is_fatal = reports_signal(number) && target == LOAD(process.pid) && !LOAD(dbgrun_handlers[number]) && !keeps_quiet() &&
+                    is_watched() && NEXT(sigaction)(number, NULL, &action) == 0 && action.sa_sigaction == on_signal &&
                     sigprocmask(SIG_BLOCK, NULL, &blocked) == 0 && !sigismember(&blocked, number);
     if (!is_fatal) return NEXT(kill)(target, number);
     /* Sent to the calling thread, it also shows dbgrun where it came from. */

@@ -100,6 +100,7 @@ static bool add_headroom(const pthread_attr_t *attributes, pthread_attr_t *roomi
 
 EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*routine)(void *), void *argument) {
     if (!NEXT(pthread_create)) return EAGAIN;
+    STORE(process.has_threads, true);
     pthread_attr_t roomier;
     if (add_headroom(attributes, &roomier)) attributes = &roomier;
     char *stack = has_key ? map_signal_stack() : NULL;

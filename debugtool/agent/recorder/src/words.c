@@ -156,7 +156,7 @@ static bool is_pythons_output(uintptr_t caller, int descriptor, const char *text
 
 INTERPOSER ssize_t write(int descriptor, const void *text, size_t size) {
     if (descriptor <= HOOK_DESCRIPTOR && descriptor >= HOOK_DESCRIPTOR - WAIT_AND_FINISH && LOAD(process.pid)) {
-        if (!size) return keeps_quiet();
+        if (!size) return !keeps_quiet() ? 0 : descriptor == ASK_FOR_TID ? own_thread_id() : process.pid;
         deliver_for_hook(text, size, (enum waiting)(HOOK_DESCRIPTOR - descriptor));
         return (ssize_t)size;
     }
@@ -235,6 +235,15 @@ INTERPOSER void perror(const char *subject) {
     if (is_kept(STDERR_FILENO)) keep_line(error, "%s%s%m\n", subject ? subject : "", subject && *subject ? ": " : "");
 }
 
+/* A conversion that the job has registered with libc runs the job's own code, which must not be called a second time. */
+static bool has_only_standard_conversions(const char *format) {
+    while ((format = strchr(format, '%'))) {
+        format += 1 + strspn(format + 1, "0123456789.-+ #*$'hlLjztq");
+        if (!*format || !strchr("sdiuxXofFeEgGaAcCSpnm%", *format++)) return false;
+    }
+    return true;
+}
+
 /* With a `flag` that is not negative, libc checks the format as _FORTIFY_SOURCE asks. */
 static __attribute__((no_sanitize("address", "thread"))) int print(FILE *stream, int flag, const char *format, va_list values) {
     if (!is_kept(descriptor_of(stream)))
@@ -243,7 +252,7 @@ static __attribute__((no_sanitize("address", "thread"))) int print(FILE *stream,
     va_copy(again, values);
     int error = errno;
     int size = flag < 0 ? NEXT(vfprintf)(stream, format, values) : NEXT(__vfprintf_chk)(stream, flag, format, values);
-    if (size > 0) keep_formatted(descriptor_of(stream), (size_t)size, error, format, again);
+    if (size > 0 && has_only_standard_conversions(format)) keep_formatted(descriptor_of(stream), (size_t)size, error, format, again);
     va_end(again);
     return size;
 }
