@@ -15,6 +15,7 @@ from debugtool.knowledge.loops import asks_about_the_job
 from debugtool.knowledge.threads import has_had_a_round, is_pacing, needs_of
 from debugtool.knowledge.waits import call_behind, communicates, is_idle, sleeps_in_sqlite
 from debugtool.model import Run, Thread
+from debugtool.model.graph import SURE
 
 # A deadline counts if it lies within this many seconds, or ten times the stall.
 _HORIZON = 120.0
@@ -54,7 +55,7 @@ def assess(graph: JobGraph, run: Run) -> Progress:
     # look for ever.
     movers = [node for node, reason in signs if reason == "moving" and isinstance(node, Actor)]
     edges = (edge for node in (awaited if movers else ()) for edge in graph.edges(node))
-    sure = {*roots, *(target for target, known in edges if known in ("read", "inferred"))}
+    sure = {*roots, *(target for target, known in edges if known in SURE)}
     moving = tuple(node for node in movers if node in sure)
     found = [(_STATES.get(reason, "undecided"), reason, node) for node, reason in signs]
     for node in around:
@@ -227,8 +228,7 @@ class _ThreadJudge:
         is_own_loop = next((frame.user for frame in frames if frame.kind == "python"), False)
         may_guess = asks_about_the_job(call) or not is_own_loop
         return any(
-            known in ("read", "inferred")
-            or (known == "guessed" and may_guess and not (isinstance(to, Actor) and to.state == "alive"))
+            known in SURE or (known == "guessed" and may_guess and not (isinstance(to, Actor) and to.state == "alive"))
             for to, known in self._graph.edges(actor)
         )
 

@@ -24,8 +24,7 @@ from debugtool.knowledge.tasks import (
 )
 from debugtool.knowledge.threads import needs_of
 from debugtool.model import EventLoop, Task, Thread
-
-_SURE = ("read", "inferred")
+from debugtool.model.graph import SURE
 
 
 class LoopJudge:
@@ -134,7 +133,7 @@ class LoopJudge:
     def _dead_ends(self) -> list[Actor]:
         """The actors at which the job's waits end for good. A death that the waits only may lead to is left out."""
         waiters = (actor for actor in self._awaited if actor.task or not self.judges(actor))
-        sure = {target for actor in waiters for target, known in self._graph.edges(actor) if known in _SURE}
+        sure = {target for actor in waiters for target, known in self._graph.edges(actor) if known in SURE}
         ends = (end for end in self._ends if end[0].state == "failed" or is_dead_end(end, self._graph.needs(end[0])))
         return [actor for end in ends for actor in end if actor.state == "alive" or actor in sure]
 

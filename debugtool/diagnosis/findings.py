@@ -105,8 +105,9 @@ class Progress(NamedTuple):
     # Why it is not blocked, and who shows that.
     reason: Reason | None = None
     actor: Actor | None = None
-    # The threads that the job waits for and, of those, the ones that are moving and are more than a guess.
+    # The threads that the job waits for.
     awaited: tuple[Actor, ...] = ()
+    # Those of them that are moving, unless it is only a guess that the job waits for them.
     moving: tuple[Actor, ...] = ()
     # Whoever shows that the job's work goes on, whether or not the job waits for it.
     working: tuple[Actor, ...] = ()

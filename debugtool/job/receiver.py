@@ -17,7 +17,7 @@ from debugtool.observe.capture.identity import is_dbgrun, is_python
 from debugtool.observe.events.channel import ControlConnection, Message, ReplyChannel, is_in_job
 from debugtool.observe.events.mailbox import Mailboxes
 from debugtool.observe.events.messages import event_of
-from debugtool.observe.events.start_up import SIGN_OF_LIFE_EVERY
+from debugtool.observe.events.start_up import SIGN_OF_LIFE_EVERY, WITHOUT_SIGNS_OF_LIFE
 from debugtool.observe.events.types import Event, Killing
 from debugtool.threads import in_background
 
@@ -25,8 +25,6 @@ Handler = Callable[[Event], Coroutine[Any, Any, bytes | None]]
 
 # Longer than anything that dbgrun does for one event. Past it, the sender is left to give up.
 _LONGEST_WAIT = 30.0
-# Their senders take whatever comes for the answer.
-_WITHOUT_SIGNS_OF_LIFE = ("recorder", "explain_test")
 # A job that has used a mailbox will use it again soon, and waits each time.
 _MAILBOX_INTERVAL, _BUSY_MAILBOX_INTERVAL, _BUSY_FOR = 0.5, 0.02, 5.0
 
@@ -55,7 +53,7 @@ class Receiver:
             sender.close()
             return
         event = event_of(sender, message)
-        if message["event"] not in _WITHOUT_SIGNS_OF_LIFE:
+        if message["event"] not in WITHOUT_SIGNS_OF_LIFE:
             self._waiting[sender] = time.monotonic() + _LONGEST_WAIT
         if isinstance(event, Killing):
             sender.give_sign_of_life()

@@ -10,6 +10,7 @@ from debugtool.knowledge.frameworks.asyncio import (
     QUEUE_GET,
     SEMAPHORE,
     SLEEP,
+    is_poll,
 )
 from debugtool.knowledge.frameworks.python import EVENT_LOOP
 from debugtool.knowledge.glue import user_frame
@@ -53,7 +54,7 @@ def runs_own_tasks(process: Process, thread: Thread) -> bool:
 
 def is_in_its_loop(thread: Thread) -> bool:
     """Returns whether the thread waits for its loop's next event, and is not in a task or a callback."""
-    polls = thread.syscall is None or any(name in thread.syscall for name in ("poll", "select"))
+    polls = thread.syscall is None or is_poll(thread.syscall)
     return polls and thread.wait is not None and thread.wait.call == EVENT_LOOP
 
 

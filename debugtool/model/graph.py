@@ -13,6 +13,8 @@ Node = TypeVar("Node", bound=Hashable)
 #   guessed   nothing points to it, but it is at work and nobody likelier is
 #   possible  it could end the wait. That keeps a job from being ended, and is no ground for blame
 Known = Literal["read", "inferred", "guessed", "possible"]
+# Edges that rest on evidence from the run.
+SURE: tuple[Known, ...] = ("read", "inferred")
 
 
 class Graph(ABC, Generic[Node]):

@@ -80,3 +80,8 @@ SERVING = r"\b(serve_forever|wait_for_termination)\b"
 DESCRIPTORS = (("_sock_fd",), ("_fileno",), ("_ssl_protocol", "_transport", "_sock_fd"))
 # The attributes in which a time-out keeps the task that it will cancel: asyncio's, async_timeout's and anyio's.
 TIMED_TASKS = ("_task", "_host_task")
+
+
+def is_poll(syscall: str | None) -> bool:
+    """Returns whether it is one of the system calls in which an event loop waits, such as `epoll_wait`."""
+    return syscall is not None and ("poll" in syscall or "select" in syscall)

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from debugtool.knowledge.frameworks import KNOWN
+from debugtool.knowledge.frameworks.asyncio import is_poll
 from debugtool.knowledge.ranks import Identity, program_of
 from debugtool.observe.capture import pyspy
 from debugtool.observe.capture.activity import Activity, LoopState
@@ -54,10 +55,6 @@ class Origin(NamedTuple):
     @classmethod
     def read(cls, pid: int, parent: int | None) -> "Origin":
         return cls(read_identity(pid, parent), procfs.stat(pid).start, working_directory(pid), procfs.output_files(pid))
-
-
-def _polls(syscall: str | None) -> bool:
-    return syscall is not None and ("poll" in syscall or "select" in syscall)
 
 
 class ObservedProcess:
@@ -193,11 +190,11 @@ class ObservedProcess:
             thread.tid
             for thread in (snapshot.threads if periodic else ())
             if (python := snapshot.python_thread(thread)) and python.pthread in periodic
-            if self.activity.is_idling(thread.tid) and not _polls(thread.syscall.name if thread.syscall else None)
+            if self.activity.is_idling(thread.tid) and not is_poll(thread.syscall.name if thread.syscall else None)
         ]
         deadline = time.monotonic() + _LONGEST_ROUND
         while caught and time.monotonic() < deadline:
-            if all((asleep := sleepers.sleeper(self.pid, tid)) and _polls(asleep.call) for tid in caught):
+            if all((asleep := sleepers.sleeper(self.pid, tid)) and is_poll(asleep.call) for tid in caught):
                 return True
             time.sleep(0.005)
         return False

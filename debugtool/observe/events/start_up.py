@@ -11,8 +11,10 @@ import time
 
 SIGN_OF_LIFE, SIGN_OF_LIFE_EVERY = b".", 1.0
 # The senders of these messages take whatever comes for the answer.
-_WITHOUT_SIGNS_OF_LIFE = tuple(b"{'event': '%s'" % event for event in (b"recorder", b"capture", b"shell"))
-_LONGEST_START = max(map(len, _WITHOUT_SIGNS_OF_LIFE))
+WITHOUT_SIGNS_OF_LIFE = ("recorder", "explain_test", "capture", "shell")
+# No parser has been imported yet. Each of them has its event first.
+_STARTS = tuple(b"{'event': '%s'" % event.encode() for event in WITHOUT_SIGNS_OF_LIFE)
+_LONGEST_START = max(map(len, _STARTS))
 
 
 class EarlyCallers:
@@ -32,7 +34,7 @@ class EarlyCallers:
         for endpoint in self._endpoints:
             try:
                 start = endpoint.recv(_LONGEST_START, _socket.MSG_PEEK | _socket.MSG_DONTWAIT)
-                if not start.startswith(_WITHOUT_SIGNS_OF_LIFE):
+                if not start.startswith(_STARTS):
                     endpoint.send(SIGN_OF_LIFE, _socket.MSG_NOSIGNAL | _socket.MSG_DONTWAIT)
             except OSError:
                 pass  # it has sent nothing yet, or has not waited for an answer

@@ -139,9 +139,9 @@ class _Pause:
         return True
 
     def _restart_call(self, tid: int, registers: Registers) -> None:
-        if (self._is_careful and (again := restarted(registers))) or (
-            self._is_sandboxed and (again := begun_anew(registers))
-        ):
+        again = restarted(registers) if self._is_careful else None
+        # A careful pause stops a sandboxed thread in a timed wait only if that has just begun, so no time is lost.
+        if again := again or (begun_anew(registers) if self._is_sandboxed else None):
             _set_registers(tid, again)
 
     def release(self) -> None:
