@@ -19,28 +19,29 @@ from debugtool.knowledge.names import base_name, entry_of, short_function
 from debugtool.knowledge.tasks import call_of, focused_tasks
 from debugtool.knowledge.waits import communicates, name_without_file
 from debugtool.knowledge.words import headline
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Failure, Frame, Frames, Process, PythonException, Run, Thread, Throw, VerdictKind
 
 _DIGITS = 10
-_TEST_CALLERS = re.compile("|".join(KNOWN.test_callers))
+_TEST_CALLERS = lazy_regex("|".join(KNOWN.test_callers))
 _PYTHON_CALLERS = 4
 _MESSAGE_WORDS = 8
 # A polling loop is in one of these at one sample and between them at the next.
 _PASSING_WAITS = ("sleep", "poll")
 # glibc's last words before it aborts. One damaged heap trips different checks from run to run, so those are one kind.
 _ABORTS = {
-    "assert": re.compile(r"^(?!.*malloc\.c).*Assertion .* failed"),
-    "stack": re.compile(r"stack smashing|buffer overflow"),
-    "heap": re.compile(r"free|alloc|chunk|corrupt"),
+    "assert": lazy_regex(r"^(?!.*malloc\.c).*Assertion .* failed"),
+    "stack": lazy_regex(r"stack smashing|buffer overflow"),
+    "heap": lazy_regex(r"free|alloc|chunk|corrupt"),
 }
-_STANDARD_LIBRARY = re.compile(r"/lib(?:64)?/python[\d.t]+/(?!(?:site|dist)-packages/)|^<frozen ")
+_STANDARD_LIBRARY = lazy_regex(r"/lib(?:64)?/python[\d.t]+/(?!(?:site|dist)-packages/)|^<frozen ")
 # From Python 3.12 these have no frame.
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")
-_QUOTED = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|`[^`]*`""")
-_BRACKETED = re.compile(r"\[[^\]]*\]|\{[^}]*\}")
+_QUOTED = lazy_regex(r"""(?<!\w)'[^']*'|"[^"]*"|`[^`]*`""")
+_BRACKETED = lazy_regex(r"\[[^\]]*\]|\{[^}]*\}")
 # A word stands alone. One that touches a digit, a slash or a dot inside it is an id, a path or a host.
-_WORD = re.compile(r"(?<![^\s(])[A-Za-z][A-Za-z_']*(?=[.,:;!?)]*(?:\s|$))")
-_UNITS = re.compile(r"(?i)\d\s*(?:[kmgt]i?b|bytes?|ms|s|seconds?|minutes?)\b")
+_WORD = lazy_regex(r"(?<![^\s(])[A-Za-z][A-Za-z_']*(?=[.,:;!?)]*(?:\s|$))")
+_UNITS = lazy_regex(r"(?i)\d\s*(?:[kmgt]i?b|bytes?|ms|s|seconds?|minutes?)\b")
 # The name that these quote is from the program's code, and is what tells two of them apart.
 _ABOUT_A_NAME = ("ModuleNotFoundError", "ImportError", "AttributeError", "NameError", "UnboundLocalError")
 # Each release of Python may word these anew.

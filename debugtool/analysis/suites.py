@@ -3,7 +3,6 @@
 Edges never lead from one test into another, so no verdict depends on which tests ran before it, or beside it.
 """
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import dropwhile
@@ -16,11 +15,12 @@ from debugtool.knowledge.frameworks import KNOWN
 from debugtool.knowledge.frameworks.facts import TEST_RUNNER
 from debugtool.knowledge.glue import glue_kind
 from debugtool.knowledge.threads import needs_of, runs_a_task
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Failure, Frame, Frames, Process, Run, Test, Trigger
 
 WENT_WELL = ("passed", "skipped", "xfailed")
-_ASSERTION_HELPERS = re.compile("|".join(KNOWN.assertion_helpers))
-_TIME_LIMITS = re.compile("|".join(KNOWN.test_time_limits))
+_ASSERTION_HELPERS = lazy_regex("|".join(KNOWN.assertion_helpers))
+_TIME_LIMITS = lazy_regex("|".join(KNOWN.test_time_limits))
 
 
 @dataclass(eq=False)

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 
 import click
 
+from debugtool.lazy_regex import lazy_regex
+
 _OTHER_NAMES = {
     **dict.fromkeys(("show", "view", "open", "last", "analyze", "analyse"), "report"),
     **dict.fromkeys(("list", "jobs", "status"), "ps"),
@@ -18,8 +20,8 @@ _OTHER_NAMES = {
     "version": "--version",
 }
 _USUAL_PROGRAMS = ("python", "python3", "torchrun", "mpirun", "mpiexec", "srun", "pytest", "accelerate", "deepspeed")
-_SETTING = re.compile(r"[A-Za-z_]\w*=")
-_NEEDS_A_SHELL = re.compile(r"[|&;<>$`*?(\n]|^\s*(?:[A-Za-z_]\w*=|(?:cd|source|export|\.) )")
+_SETTING = lazy_regex(r"[A-Za-z_]\w*=")
+_NEEDS_A_SHELL = lazy_regex(r"[|&;<>$`*?(\n]|^\s*(?:[A-Za-z_]\w*=|(?:cd|source|export|\.) )")
 _EXAMPLE_SECONDS = "600"
 _UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 

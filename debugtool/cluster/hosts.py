@@ -8,15 +8,16 @@ from pathlib import Path
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException  # type: ignore[import-untyped]
 
 from debugtool.errors import DbgrunError
+from debugtool.lazy_regex import lazy_regex
 
 MOST_HOSTS = 100_000
 _MOST_BYTES = 16 << 20
 _BRACKETS = r"\[[^\]]*\]"
-_ENTRY = re.compile(rf"(?:{_BRACKETS}|[^\s,;])+")
-_SETTING = re.compile(r"(?<!\S)[\w-]+[ \t]*=[ \t]*\S*")
+_ENTRY = lazy_regex(rf"(?:{_BRACKETS}|[^\s,;])+")
+_SETTING = lazy_regex(r"(?<!\S)[\w-]+[ \t]*=[ \t]*\S*")
 # `node1:4` and `node1:ppn=4` give slots. An IPv6 address has more colons.
-_SLOTS = re.compile(r"(?<=[^:]):(\d+|\w+=\S*)$")
-_NAME = re.compile(r"(?:\w[\w.-]*@)?(?:\w[\w.-]{0,252}|[0-9a-f]*:[0-9a-f]*:[0-9a-f:]+)", re.ASCII | re.IGNORECASE)
+_SLOTS = lazy_regex(r"(?<=[^:]):(\d+|\w+=\S*)$")
+_NAME = lazy_regex(r"(?:\w[\w.-]*@)?(?:\w[\w.-]{0,252}|[0-9a-f]*:[0-9a-f]*:[0-9a-f:]+)", re.ASCII | re.IGNORECASE)
 _FORM = "Write hosts like node1,node2 or 'node[01-64]', or name a file with one on each line."
 
 

@@ -19,12 +19,13 @@ import msgspec
 
 from debugtool.bounded import bounded
 from debugtool.errors import DbgrunError
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import store
 
 # The section with a `Registration` for each task. Folders that killed jobs left behind have it under this name.
 REGISTERED = "seats"
 _MOST_BYTES = 16 << 20
-_PART = re.compile(r"part\.(?P<job>[\w-]+)\.(?P<task>\d+)\..*json")
+_PART = lazy_regex(r"part\.(?P<job>[\w-]+)\.(?P<task>\d+)\..*json")
 
 T = TypeVar("T")
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from debugtool.cluster.hosts import parse_hosts
 from debugtool.errors import DbgrunError
+from debugtool.lazy_regex import lazy_regex
 from debugtool.messages import say
 from debugtool.observe.capture.identity import environment_of
 from debugtool.target.linux import procfs
 
-_JOB = re.compile(r"(?P<job>[0-9]{1,10}(?:[_+][0-9]{1,10})?)(?:\.(?P<step>[0-9]{1,10}|batch))?")
+_JOB = lazy_regex(r"(?P<job>[0-9]{1,10}(?:[_+][0-9]{1,10})?)(?:\.(?P<step>[0-9]{1,10}|batch))?")
 _WAIT = 30.0
 _MOST_NAMED = 5
 # The first with `srun --overlap`.

@@ -9,7 +9,6 @@ A block is named only if the source has it around one of their lines. The first 
 4. A branch in the user's functions below that.
 """
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import dropwhile
 from typing import NamedTuple
@@ -25,17 +24,18 @@ from debugtool.knowledge.glue import is_telling, own_frames
 from debugtool.knowledge.names import base_name
 from debugtool.knowledge.threads import is_at_exit
 from debugtool.knowledge.waits import communicates, unqualified
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Frame, Frames, SourceBlock
 
 # Not `local_rank != -1`, which only asks whether the job is distributed.
-_RANK_TEST = re.compile(
+_RANK_TEST = lazy_regex(
     r"(?:rank|process_index)(?:\(\))? (?:[=!]= (?!-1)|[<>]=? [1-9a-z]|> 0|%|(?:not )?in )|rank(?:\(\))?$"
     r"|\bis_(?:local_|world_|global_)?(?:main|master|chief|zero|rank_?(?:0|zero)|process_zero)|master_process"
 )
-_COUNTING_LOOP = re.compile(r"for (\w+)\b.* in (?:\w+\()?(?:t?range|enumerate|(?:itertools\.)?count)\(")
+_COUNTING_LOOP = lazy_regex(r"for (\w+)\b.* in (?:\w+\()?(?:t?range|enumerate|(?:itertools\.)?count)\(")
 # Such a condition has the same value on all ranks.
-_SETUP_TEST = re.compile(r"is_initialized|is_available|distributed|world_size|rank (?:!= -1|>= 0)")
-_NUMBER = re.compile(r"[0-9]{1,18}")
+_SETUP_TEST = lazy_regex(r"is_initialized|is_available|distributed|world_size|rank (?:!= -1|>= 0)")
+_NUMBER = lazy_regex(r"[0-9]{1,18}")
 _MOST_EXITS = 2
 _NO_ERRORS = ("except StopIteration", "except KeyboardInterrupt")
 # Stands for the place after a script's last line, or after a call has returned.

@@ -1,6 +1,5 @@
 """Where actors are and how they failed, in forms by which they can be compared and grouped."""
 
-import re
 from collections.abc import Hashable
 from functools import lru_cache
 
@@ -10,9 +9,10 @@ from debugtool.knowledge.family import grouped
 from debugtool.knowledge.frameworks import KNOWN
 from debugtool.knowledge.glue import is_telling, own_frames, python_site, telling_frame, user_lines
 from debugtool.knowledge.threads import needs_of
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Frame, Frames, ProcessGroup
 
-_PORT = re.compile(r"[0-9]{1,5}")
+_PORT = lazy_regex(r"[0-9]{1,5}")
 
 
 @lru_cache(maxsize=16_384)

@@ -6,12 +6,13 @@ from collections import Counter
 from debugtool.diagnosis.phrases import named
 from debugtool.knowledge.glue import is_telling, own_frames, user_frame
 from debugtool.knowledge.names import base_name
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Frame, Process, Thread
 
-_PACKAGE = re.compile(r"-packages/([A-Za-z_]\w*)")
-_STANDARD_MODULE = re.compile(r"/python3\.\d+t?/([\w/]+)\.py$")
+_PACKAGE = lazy_regex(r"-packages/([A-Za-z_]\w*)")
+_STANDARD_MODULE = lazy_regex(r"/python3\.\d+t?/([\w/]+)\.py$")
 # What follows a library's name: auditwheel's checksum, Python's tag, and `.so` with its version.
-_LIBRARY_SUFFIX = re.compile(r"(-[0-9a-f]{8})?\..*")
+_LIBRARY_SUFFIX = lazy_regex(r"(-[0-9a-f]{8})?\..*")
 
 
 def library_of(frame: Frame) -> str | None:

@@ -1,7 +1,6 @@
 """Which libraries may have the native place that a `--break` names, and which of their names come near it."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from itertools import islice
@@ -9,12 +8,13 @@ from itertools import islice
 from debugtool.inject.nearest import NearNames
 from debugtool.inject.spec import BREAK_IN_NATIVE_CODE, Spec
 from debugtool.knowledge.names import short_function
+from debugtool.lazy_regex import lazy_regex
 from debugtool.observe.capture.ownership import is_user_file
 from debugtool.target.binary.demangle import demangle
 from debugtool.target.binary.elf import ElfFile
 
 # The linker lets a file's name share the bytes of the function that initialises that file's variables.
-_FILE_NAME = re.compile(rb"\0(?:_GLOBAL__sub_I_)?([\w+-]+\.\w{1,3})(?=\0)")
+_FILE_NAME = lazy_regex(rb"\0(?:_GLOBAL__sub_I_)?([\w+-]+\.\w{1,3})(?=\0)")
 _MOST_SYMBOLS = 20_000
 _PARTS_OF_GLIBC = ("libm.", "libm-", "libmvec", "libdl", "librt.", "libpthread", "libutil.", "libnss_", "libresolv")
 _STANDARD_LIBRARY = ("_ZNSt", "_ZNKSt", "_ZSt", "_ZN9__gnu_cxx", "_ZN8pybind11", "_ZNK8pybind11", "_ZT", "_ZG", "_ZZ")

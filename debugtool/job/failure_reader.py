@@ -16,6 +16,7 @@ from debugtool.knowledge.glue import telling_frame
 from debugtool.knowledge.last_words import add_last_words
 from debugtool.knowledge.names import short_function
 from debugtool.knowledge.waits import unqualified
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import (
     CaughtThrows,
     DebuggerEnd,
@@ -48,11 +49,11 @@ _RESUME_DEPTH = 6
 _MOST_SEARCHED = 16
 _STORED = "the exception had been made or stored earlier, and this is the first throw of it that was seen"
 _OPENING = "Traceback (most recent call last):\n"
-_CALL = re.compile(r'^  File "(.+)", line (\d{1,9}), in (.+)(?:\n    (.{1,300}))?', re.MULTILINE)
-_ERROR = re.compile(r"^([A-Za-z_][\w.<>]*)(?:: |$)(.*)", re.MULTILINE | re.DOTALL)
+_CALL = lazy_regex(r'^  File "(.+)", line (\d{1,9}), in (.+)(?:\n    (.{1,300}))?', re.MULTILINE)
+_ERROR = lazy_regex(r"^([A-Za-z_][\w.<>]*)(?:: |$)(.*)", re.MULTILINE | re.DOTALL)
 # How pybind11 prints a Python exception that has reached C++. The innermost call comes first.
-_IN_CALLBACK = re.compile(r"\b((?:[a-z_]\w*\.)*[A-Z]\w*): ((?:(?!\n\nAt:\n).){0,4000})\n\nAt:\n", re.DOTALL)
-_CALLBACK_CALL = re.compile(r"^  (.+)\((\d{1,9})\): (.+)$", re.MULTILINE)
+_IN_CALLBACK = lazy_regex(r"\b((?:[a-z_]\w*\.)*[A-Z]\w*): ((?:(?!\n\nAt:\n).){0,4000})\n\nAt:\n", re.DOTALL)
+_CALLBACK_CALL = lazy_regex(r"^  (.+)\((\d{1,9})\): (.+)$", re.MULTILINE)
 # The standard library's exceptions that exist only to carry such a text.
 ENVELOPES = ("multiprocessing.pool.RemoteTraceback", "concurrent.futures.process._RemoteTraceback")
 

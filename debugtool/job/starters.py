@@ -7,13 +7,14 @@ import time
 from contextlib import suppress
 
 from debugtool.knowledge.ranks import JobSlot, position_in
+from debugtool.lazy_regex import lazy_regex
 from debugtool.observe.capture.identity import read_identity
 from debugtool.target.linux import procfs
 from debugtool.target.linux.exit_status import final_status
 from debugtool.target.linux.raw_calls import pidfd_open
 
-_SHELL = re.compile(r"(ba|da|a|z|k|mk|c|tc|fi)?sh|busybox")
-_OPTION_WITH_VALUE = re.compile(r"[-+][a-zA-Z]*[oO]|--rcfile|--init-file")
+_SHELL = lazy_regex(r"(ba|da|a|z|k|mk|c|tc|fi)?sh|busybox")
+_OPTION_WITH_VALUE = lazy_regex(r"[-+][a-zA-Z]*[oO]|--rcfile|--init-file")
 
 
 class Starter:

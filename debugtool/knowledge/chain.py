@@ -14,10 +14,11 @@ from typing import NamedTuple
 from debugtool.knowledge.frameworks.rust import OTHER_THREADS_PANIC, PANIC
 from debugtool.knowledge.glue import COMPILED_SOURCES, telling_frame
 from debugtool.knowledge.waits import unqualified
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Frame, Frames, PythonException, Throw
 
 # They carry a Python exception through C++, or end an iteration.
-_CARRIERS = re.compile(r".*(error_already_set|python_error|stop_iteration|next_overload|forced_unwind)$")
+_CARRIERS = lazy_regex(r".*(error_already_set|python_error|stop_iteration|next_overload|forced_unwind)$")
 # What binding libraries make of exceptions whose message dbgrun cannot read.
 _TRANSLATIONS = {"MemoryError": ("std::bad_alloc", "std::bad_array_new_length"), "TypeError": ("std::bad_cast",)}
 _MISUSES = {"TypeError", "AttributeError", "NameError", "UnboundLocalError", "KeyboardInterrupt"}
@@ -26,7 +27,7 @@ _RAISED_BY_THE_INTERPRETER = _MISUSES | {
     *("RecursionError", "MemoryError", "ImportError"),
 }
 # dmlc puts the time and place before a message, and MXNet moves them when it hands the message to Python.
-_LOG_PREFIX = re.compile(r"^\[\d\d:\d\d:\d\d\] \S+:\d+: ")
+_LOG_PREFIX = lazy_regex(r"^\[\d\d:\d\d:\d\d\] \S+:\d+: ")
 _TELLING_LENGTH = 8
 _JUST_BEFORE = 1.0
 _MOST_WRAPPINGS = 8

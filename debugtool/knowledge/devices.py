@@ -11,13 +11,14 @@ from debugtool.knowledge.frameworks.nccl import ABORTING
 from debugtool.knowledge.glue import in_system_library
 from debugtool.knowledge.log_sources import logs_with_role
 from debugtool.knowledge.names import base_name, short_function
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import CaughtThrows, Failure, Frame, Frames, LogExcerpt, Process, Run, Thread
 
-_DRIVER_LIBRARIES = re.compile("|".join(KNOWN.driver_libraries))
-_POLLING_LIBRARIES = re.compile("|".join((*KNOWN.driver_libraries, *KNOWN.device_transports)))
-_DRIVER_CALLS = re.compile("|".join(KNOWN.driver_calls))
-_WATCHDOGS = re.compile("|".join(KNOWN.watchdogs))
-_WATCHDOG_ABORTS = re.compile("|".join(KNOWN.watchdog_aborts))
+_DRIVER_LIBRARIES = lazy_regex("|".join(KNOWN.driver_libraries))
+_POLLING_LIBRARIES = lazy_regex("|".join((*KNOWN.driver_libraries, *KNOWN.device_transports)))
+_DRIVER_CALLS = lazy_regex("|".join(KNOWN.driver_calls))
+_WATCHDOGS = lazy_regex("|".join(KNOWN.watchdogs))
+_WATCHDOG_ABORTS = lazy_regex("|".join(KNOWN.watchdog_aborts))
 _FAULTS = {fault.kind: fault for fault in reversed(KNOWN.faults)}
 # The call of a thread that only looks after devices or collectives.
 HOUSEKEEPING = "housekeeping"

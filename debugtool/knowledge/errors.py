@@ -13,6 +13,7 @@ from debugtool.knowledge.frameworks.facts import Meaning
 from debugtool.knowledge.frameworks.mpi import STRICT_LAUNCHERS
 from debugtool.knowledge.last_words import reason_in
 from debugtool.knowledge.log_sources import tells_of_broken_device
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Failure, LogExcerpt, Process
 
 # An error of one of these meanings tells of other ranks, and not of the rank that has it.
@@ -29,12 +30,12 @@ FROM_OUTSIDE = (
     "ImportError", "ModuleNotFoundError",
 )  # fmt: skip
 # Errors of the system, of the allocator, of broken native code, and of data that was not what had been written.
-_OTHER_SYMPTOMS = re.compile(
+_OTHER_SYMPTOMS = lazy_regex(
     r"SystemError|OperationalError|InterfaceError|DatabaseError|BadZipFile|BadGzipFile|UnpicklingError|DecodeError"
     r"|^(?:zlib|struct)\.error|std::(?:bad_alloc|bad_array|bad_cast|bad_any|system_error|length_error|filesystem|ios)"
 )
-_DIFFERENT_MODELS = re.compile(r"DDP expects same model across all ranks|params\[\d+\] in this process with ")
-_SYMPTOM_IN_MESSAGE = re.compile(
+_DIFFERENT_MODELS = lazy_regex(r"DDP expects same model across all ranks|params\[\d+\] in this process with ")
+_SYMPTOM_IN_MESSAGE = lazy_regex(
     r"(?i)\berrno\b|undefined symbol|shared object|too many open files|no space left|bad file descriptor|corrupt"
     r"|temporarily unavailable|(?:can ?not|can't|unable to|failed to|could not) (?:allocate|start|create|open|load|map)"
     r"|out of memory|bad_alloc|pthread_create|binary incompatib|already registered|operator \S+ does not exist"

@@ -9,6 +9,7 @@ from debugtool.knowledge.frameworks import KNOWN
 from debugtool.knowledge.frameworks.facts import NOTEBOOK_KERNEL
 from debugtool.knowledge.libraries import SANITIZER_RUNTIME
 from debugtool.knowledge.names import base_name, short_function
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Frame, Frames
 
 INTERPRETER = "interpreter"
@@ -21,7 +22,7 @@ COMPILED_SOURCES = (".pyx", ".pxi", ".pxd", ".c", ".cpp")
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns))
+    return lazy_regex("|".join(patterns))
 
 
 _THREAD_STARTS = _any_of(
@@ -41,7 +42,7 @@ _RUNTIME_INTERNALS = _any_of(
 _NATIVE_NAMES = [
     (THREAD_START, _THREAD_STARTS),
     (INTERPRETER, _any_of(r"_?Py(?!Init_)[A-Z][A-Za-z]*_\w+$", r"_?Py_\w+$", r"_TAIL_CALL_")),
-    *((kind, re.compile(pattern)) for kind, pattern in KNOWN.native_glue),
+    *((kind, lazy_regex(pattern)) for kind, pattern in KNOWN.native_glue),
     (CPP_RUNTIME, _RUNTIME_INTERNALS),
 ]
 
@@ -55,7 +56,7 @@ _NATIVE_LIBRARIES = {
 _BELOW_FRAMEWORKS = _any_of(r"/torch/", r"/lib(?:64)?/python[\d.t]+/(?!(?:site|dist)-packages/)", r"^<")
 _HOOK_FILES = _any_of(r"/_dbgrun_hook/", r"/debugtool/(?:agent|events|launch)/hook/")
 # The user's own Python frames are never glue.
-_PYTHON_GLUE = [(kind, re.compile(file), re.compile(function)) for kind, file, function in KNOWN.python_glue]
+_PYTHON_GLUE = [(kind, lazy_regex(file), lazy_regex(function)) for kind, file, function in KNOWN.python_glue]
 
 # Frames that deliver a failure or carry out a wait on behalf of their caller. They are shown, but are not the site.
 _MESSENGER_NAMES = _any_of(

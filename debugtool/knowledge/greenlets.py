@@ -1,13 +1,12 @@
 """gevent and eventlet, which run many greenlets on one thread. Their hub switches to another only when one yields."""
 
-import re
-
 from debugtool.knowledge.glue import innermost_native_call, is_telling
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Thread
 
-_PACKAGE = re.compile(r"/(gevent|eventlet)/")
+_PACKAGE = lazy_regex(r"/(gevent|eventlet)/")
 # gevent runs blocking calls on real threads of this module.
-_THREAD_POOL = re.compile(r"/gevent/threadpool\.py$|/eventlet/tpool\.py$")
+_THREAD_POOL = lazy_regex(r"/gevent/threadpool\.py$|/eventlet/tpool\.py$")
 
 
 def package_of_greenlet(thread: Thread) -> str | None:

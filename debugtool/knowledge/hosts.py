@@ -1,6 +1,5 @@
 """Looking up a run's hosts: by an address, by a process, and by what sets them apart from each other."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -9,12 +8,13 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from debugtool.knowledge.launchers.facts import is_loopback
+from debugtool.lazy_regex import lazy_regex
 from debugtool.limits import LOOK
 from debugtool.model import Host, Process
 from debugtool.model.hosts import HostState, KernelEvent, KernelEventKind, Setup
 
 # Before a port, as gloo and NCCL write it: `[10.0.0.2]:4711`, `10.0.0.2<4711>`. `ip-2` is a redacted address.
-_ADDRESS = re.compile(r"\[([\da-f:.]{3,45}|ip-\d+)\]:\d|(?<![\w.])(\d{1,3}(?:\.\d{1,3}){3}|ip-\d+)[:<]\d")
+_ADDRESS = lazy_regex(r"\[([\da-f:.]{3,45}|ip-\d+)\]:\d|(?<![\w.])(\d{1,3}(?:\.\d{1,3}){3}|ip-\d+)[:<]\d")
 
 Value = TypeVar("Value")
 

@@ -14,6 +14,7 @@ from debugtool.knowledge.frameworks import KNOWN
 from debugtool.knowledge.frameworks.bindings import NO_MESSAGE
 from debugtool.knowledge.frameworks.runtimes import TERMINATE
 from debugtool.knowledge.frameworks.rust import PANICKED
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Failure
 
 # In the place of a descriptor: the thread has called `exit` or `abort`.
@@ -25,20 +26,20 @@ _KNOWN_WINDOW, _ALARM_WINDOW, _PLAIN_WINDOW = 10.0, 1.0, 0.5
 # dbgrun hears of an end a little after it has happened.
 _HEARD_LATE = 1.0
 _MOST_ALARMS, _MOST_PLAIN_LINES, _MOST_LINES, _LONGEST_LINE = 3, 3, 40, 1000
-_COLOURS = re.compile(r"\x1b\[[\d;]*m")
-_NUMBERS = re.compile(r"0x[\da-f]+|\d+")
-_ALARM = re.compile(
+_COLOURS = lazy_regex(r"\x1b\[[\d;]*m")
+_NUMBERS = lazy_regex(r"0x[\da-f]+|\d+")
+_ALARM = lazy_regex(
     r"(?i)(?<![\w/.=-])(fatal|errors?|abort(ed|ing)?|fail(ed|ure)|assert(ion)?|panic|cannot|can't|could not|unable to"
     r"|invalid|illegal|out of memory|unsupported|not supported|terminat(ed|ing))(?![\w/=-]|\.\w)"
 )
 # Warnings and progress, counts of nothing, the lines of a backtrace, and a solver's numerical error.
-_NO_ALARM = re.compile(
+_NO_ALARM = lazy_regex(
     r"(?i:\b(warn(ing)?|info|debug|note|hint)\b[\]:]|\b(0|no|without) (errors?|fail))|^\[?[IW]\d{3,8} "
     r"|^\s*(@ +0x|#?\d+[: ]+(0x|\S+::)|frame #|\[bt\]|at \S+:\d+)|\*\*\* Check failure stack trace"
     r"|(?i:error)[ :=]+\d+\.\d"
 )
-_KNOWN = [re.compile(pattern, re.MULTILINE) for pattern in KNOWN.fatal_messages]
-_LASTING = [re.compile(pattern) for pattern in KNOWN.lasting_messages]
+_KNOWN = [lazy_regex(pattern, re.MULTILINE) for pattern in KNOWN.fatal_messages]
+_LASTING = [lazy_regex(pattern) for pattern in KNOWN.lasting_messages]
 
 
 class PrintedText(NamedTuple):

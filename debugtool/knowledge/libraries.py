@@ -3,19 +3,20 @@
 import re
 
 from debugtool.knowledge.names import base_name
+from debugtool.lazy_regex import lazy_regex
 
 # Hashes that auditwheel adds, version numbers, and the suffix of an extension module.
-_NAME_SUFFIX = re.compile(r"(-[0-9a-f]{8})*(-r?\d[\d.]*)?(\.(cpython|abi3|pypy)[^.]*)?(\.[\d.]+)?\.so(\.[\w.]+)?$")
+_NAME_SUFFIX = lazy_regex(r"(-[0-9a-f]{8})*(-r?\d[\d.]*)?(\.(cpython|abi3|pypy)[^.]*)?(\.[\d.]+)?\.so(\.[\w.]+)?$")
 _OPENMP = ("libgomp", "libiomp5", "libomp")
-_ALLOCATORS = re.compile(r"lib(jemalloc|tcmalloc|mimalloc|tbbmalloc|hoard)")
+_ALLOCATORS = lazy_regex(r"lib(jemalloc|tcmalloc|mimalloc|tbbmalloc|hoard)")
 SANITIZER_RUNTIME = r"lib(?:asan|hwasan|lsan|tsan|ubsan|clang_rt)\..*"
-_PLATFORM = re.compile(
+_PLATFORM = lazy_regex(
     r"(lib(c|m|mvec|dl|rt|util|pthread|resolv|gcc_s|stdc\+\+|c\+\+|c\+\+abi|unwind|ffi|nss_\w+|dbgrun-[\w-]+)|ld)[-.].*"
     rf"|(lib)?python[\d.]*[dmt]*(\.so[\d.]*)?|{SANITIZER_RUNTIME}"
 )
 
 # What libraries say when two copies of some code register the same thing in one table.
-REGISTERED_TWICE = re.compile(
+REGISTERED_TWICE = lazy_regex(
     r"(?i)already (been )?(registered|initiali[sz]ed|exists in database|defined)|(registered|defined) more than once"
     r"|(multiple|duplicate) registration|only a single TORCH_LIBRARY|linked both statically and dynamically"
     r"|registered twice"

@@ -1,6 +1,6 @@
 """The messages of glibc's dynamic loader, and those of Python and numpy about extension modules."""
 
-import re
+from debugtool.lazy_regex import lazy_regex
 
 _FILE = r"([^\s:'\"(]+|/[^:\n'\"]+)"
 
@@ -20,7 +20,7 @@ NUMPY_ABI = (
 NO_MODULE = r"^No module named '([\w.]+)'|^cannot import name '(\w+)' from"
 
 # Quick to rule out, since every failed exception is tried.
-_HINTS = re.compile(
+_HINTS = lazy_regex(
     r"undefined symbol|not defined in file|not found \(required|shared object|ELF |too short|static TLS|export function"
     rf"|{OTHER_PYTHON}|{NUMPY_ABI}|{NO_MODULE}"
 )

@@ -1,11 +1,12 @@
 """Reading Python source to tell a loop that only waits from one that works or counts to an end."""
 
 import ast
-import re
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
+
+from debugtool.lazy_regex import lazy_regex
 
 if TYPE_CHECKING:
     from debugtool.model import Loop
@@ -19,8 +20,8 @@ _LIFE_SIGNS = {"is_alive", "done", "ready", "poll"}
 _REPORTS = {"print", "debug", "info", "warning", "flush"}
 CLOCKS = {"time", "monotonic", "perf_counter", "now", "utcnow", "time_ns", "monotonic_ns", "process_time"}
 _FILE_TESTS = ("exists", "is_file", "isfile")
-_DEADLINE = re.compile(r"(?i)time_?d?_?out|deadline|expir|max_")
-_COLLECTIVE = re.compile(
+_DEADLINE = lazy_regex(r"(?i)time_?d?_?out|deadline|expir|max_")
+_COLLECTIVE = lazy_regex(
     r"(?i)all_?(reduce|gather|to_?all)\w*|reduce_scatter\w*|barrier|bcast|broadcast(_object_list)?"
 )
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)

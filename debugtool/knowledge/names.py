@@ -5,24 +5,26 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
+from debugtool.lazy_regex import lazy_regex
+
 if TYPE_CHECKING:
     from debugtool.model import Frame
 
-_NOISE = re.compile(r" ?\[(?:clone |abi:)[^\[\]]*\]|\(anonymous namespace\)::|^(?:non-virtual|virtual) thunk to ")
-_SYMBOL_SUFFIX = re.compile(r"@|\.(?:cold|part|isra|constprop|lto_priv|llvm|localalias)\b")
+_NOISE = lazy_regex(r" ?\[(?:clone |abi:)[^\[\]]*\]|\(anonymous namespace\)::|^(?:non-virtual|virtual) thunk to ")
+_SYMBOL_SUFFIX = lazy_regex(r"@|\.(?:cold|part|isra|constprop|lto_priv|llvm|localalias)\b")
 # An operator's name is one token, because its brackets do not pair up.
-_TOKEN = re.compile(
+_TOKEN = lazy_regex(
     r"operator(?:\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?|[-+*/%^&|~!=,]+| (?:new|delete)(?: ?\[\])?(?!\w))"
     r"|->|::|\w+|.",
     re.DOTALL,
 )
 _CLOSERS = {"(": ")", "<": ">", "{": "}", "[": "]"}
 _QUALIFIERS = frozenset({"const", "volatile", "noexcept", "mutable", "&", " "})
-_LAMBDA_CALL = re.compile(r"(\{lambda[#\d]*\})::operator\(\)(?:<\.\.\.>)?")
-_OPTION_WITH_VALUE = re.compile(r"-[bBdEiIOPqsSuvx]*([cmWX])(.*)", re.DOTALL)
+_LAMBDA_CALL = lazy_regex(r"(\{lambda[#\d]*\})::operator\(\)(?:<\.\.\.>)?")
+_OPTION_WITH_VALUE = lazy_regex(r"-[bBdEiIOPqsSuvx]*([cmWX])(.*)", re.DOTALL)
 # In Rust, an `impl` block and the arguments of a generic function are parts of the path. <lambda()> is C++.
-_RUST_PART = re.compile(r"<(?!lambda\(|unnamed)|\{impl#")
-_CYTHON = re.compile(r"__pyx_(pw|pf|f|gb)_(\d\w+)")
+_RUST_PART = lazy_regex(r"<(?!lambda\(|unnamed)|\{impl#")
+_CYTHON = lazy_regex(r"__pyx_(pw|pf|f|gb)_(\d\w+)")
 
 
 @lru_cache(maxsize=65_536)

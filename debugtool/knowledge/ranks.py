@@ -10,13 +10,14 @@ from debugtool.knowledge.frameworks import KNOWN
 from debugtool.knowledge.frameworks.facts import Variables
 from debugtool.knowledge.launchers import proposals
 from debugtool.knowledge.launchers.facts import checksum, host_and_port, is_loopback
+from debugtool.lazy_regex import lazy_regex
 
 if TYPE_CHECKING:
     from debugtool.model import Role
 
-_UNNAMED = re.compile(r"MainProcess|(Spawn|Fork|ForkServer)?Process-[\d:]+")
+_UNNAMED = lazy_regex(r"MainProcess|(Spawn|Fork|ForkServer)?Process-[\d:]+")
 _SCHEMES = sorted(KNOWN.rank_variables, key=lambda scheme: scheme.depth)
-_RANK_TITLES = re.compile("|".join(KNOWN.rank_titles))
+_RANK_TITLES = lazy_regex("|".join(KNOWN.rank_titles))
 VARIABLES = frozenset(
     [name for scheme in _SCHEMES for name in scheme.names if name]
     + [name for name, _, _ in KNOWN.service_roles]

@@ -11,12 +11,13 @@ from debugtool.knowledge.frameworks import KNOWN
 from debugtool.knowledge.frameworks.python import SOME_COLLECTIVE
 from debugtool.knowledge.glue import in_transport, is_telling, own_frames, user_lines
 from debugtool.knowledge.waits import COMMUNICATION, is_waiting_module, recognise_wait
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Frame, Frames, Process, Profile, SampledStack, Thread, Track, Wait
 
 # A function is named if it has this much of the excess of the best one, which is often just its caller.
 _MOST_OF = 0.6
 _NOISE = 0.05
-_SHARED_OBJECTS = re.compile("|".join(call.file for call in KNOWN.primitives if call.scope == "family"))
+_SHARED_OBJECTS = lazy_regex("|".join(call.file for call in KNOWN.primitives if call.scope == "family"))
 
 
 class StackShare(NamedTuple):

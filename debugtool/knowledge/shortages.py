@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import Literal
 
+from debugtool.lazy_regex import lazy_regex
+
 # `write`: a write has failed, and the library has dropped the reason. `select`: a descriptor is too high for select().
 Suspect = Literal[
     "descriptors", "select", "tasks", "memory", "space", "write", "file_size", "lock", "garbled_file", "garbled_stream",
@@ -50,7 +52,7 @@ _TEXTS: dict[Suspect, str] = {
     ),
     "disconnect": r"SSLEOFError|SSLZeroReturnError|BrokenPipeError|ConnectionResetError",
 }
-_PATTERNS = {suspect: re.compile(text, re.IGNORECASE) for suspect, text in _TEXTS.items()}
+_PATTERNS = {suspect: lazy_regex(text, re.IGNORECASE) for suspect, text in _TEXTS.items()}
 # These limits are reported with the same error number, or in the same words, as the ones above.
 _LOOKALIKES: dict[Suspect, str] = {
     "space": r"inotify",
@@ -67,10 +69,10 @@ _FORMATS = (
     (r"database disk image", r"db|sqlite3?"),
 )
 _UNITS = {"": 0, "K": 10, "M": 20, "G": 30, "T": 40, "P": 50, "E": 60}
-_REQUEST = re.compile(r"(?i:allocat(?:e|ing|ion of)|alloc of size|mmap) ([\d.]+) ?(?:([KMGTPE])i?B\b|bytes|(?=failed))")
-_PORT = re.compile(r"""(?:\bport:? |', |(?:\]|\*|\d\.\d+|localhost):)(\d{2,5})(?![\w:]|\.\d)""")
-_QUOTED = re.compile(r"""["'<`]([^"'<>`\n]{1,1024})["'>`]|(?<![\w"'<`/])(/[^\s"',:;)]+)""")
-_TRACEBACK_LINE = re.compile(r'^  File ".*\n(?:    .*\n)*', re.MULTILINE)
+_REQUEST = lazy_regex(r"(?i:allocat(?:e|ing|ion of)|alloc of size|mmap) ([\d.]+) ?(?:([KMGTPE])i?B\b|bytes|(?=failed))")
+_PORT = lazy_regex(r"""(?:\bport:? |', |(?:\]|\*|\d\.\d+|localhost):)(\d{2,5})(?![\w:]|\.\d)""")
+_QUOTED = lazy_regex(r"""["'<`]([^"'<>`\n]{1,1024})["'>`]|(?<![\w"'<`/])(/[^\s"',:;)]+)""")
+_TRACEBACK_LINE = lazy_regex(r'^  File ".*\n(?:    .*\n)*', re.MULTILINE)
 
 
 @lru_cache(maxsize=256)

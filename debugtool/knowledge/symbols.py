@@ -3,12 +3,13 @@
 import re
 
 from debugtool.knowledge.names import short_function
+from debugtool.lazy_regex import lazy_regex
 
-_KIND = re.compile(r"^(?:vtable|VTT|typeinfo|typeinfo name|guard variable|TLS \w+ function) for ")
+_KIND = lazy_regex(r"^(?:vtable|VTT|typeinfo|typeinfo name|guard variable|TLS \w+ function) for ")
 # Inline namespaces, by which libraries keep their ABIs and versions apart.
-_INLINE_NAMESPACE = re.compile(r"::(?:__cxx11|__1|__ndk1|lts_\d+\w*|_?[vV]\d[\d_]*)(?=::)")
-_ABI_TAG = re.compile(r"\[abi:\w+\]")
-_STRINGS = re.compile(r"std::(?:__cxx11::|__1::)?basic_string<char, std::(?:__1::)?char_traits<char>, [^<>]+<char> ?>")
+_INLINE_NAMESPACE = lazy_regex(r"::(?:__cxx11|__1|__ndk1|lts_\d+\w*|_?[vV]\d[\d_]*)(?=::)")
+_ABI_TAG = lazy_regex(r"\[abi:\w+\]")
+_STRINGS = lazy_regex(r"std::(?:__cxx11::|__1::)?basic_string<char, std::(?:__1::)?char_traits<char>, [^<>]+<char> ?>")
 
 
 def plain_name(demangled: str) -> str:

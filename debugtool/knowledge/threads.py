@@ -1,6 +1,5 @@
 """What a captured thread is to its job: a worker, a helper that only waits for input, or a heartbeat."""
 
-import re
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -11,11 +10,12 @@ from debugtool.knowledge.frameworks.runners import TIME_LIMIT_THREAD
 from debugtool.knowledge.glue import user_frame, user_lines
 from debugtool.knowledge.names import short_function
 from debugtool.knowledge.waits import call_behind, calls_served, communicates, is_idle
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Frames, Needs, Process, Provides, PythonException, Thread, Throw
 
 _NO_NEEDS, _NOTHING_PROVIDED = Needs(), Provides()
 _SHUTDOWN = ("Py_FinalizeEx", "Py_Exit", "atexit_callfuncs")
-_TIMERS = re.compile(r"/(threading|sched|apscheduler/schedulers/\w+)\.py$")
+_TIMERS = lazy_regex(r"/(threading|sched|apscheduler/schedulers/\w+)\.py$")
 
 
 def needs_of(thread: Thread | None) -> Needs:

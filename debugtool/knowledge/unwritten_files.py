@@ -2,15 +2,16 @@
 
 import re
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Process, PythonException
 
-_UNREADABLE = re.compile(
+_UNREADABLE = lazy_regex(
     r"(?:EOFError|UnpicklingError|JSONDecodeError|BadZipFile|SafetensorError): |PytorchStreamReader failed"
 )
-_UNWRITTEN = re.compile(f"FileNotFoundError: |{_UNREADABLE.pattern}")
+_UNWRITTEN = lazy_regex(f"FileNotFoundError: |{_UNREADABLE.pattern}")
 # torch's reader seeks to before the start of an archive that is cut short within its first 64 KiB.
 _BAD_SEEK = "OSError: [Errno 22] Invalid argument"
-_EXISTS = re.compile(r"FileExistsError: \[Errno 17\] File exists: '([^'\n]+)'$", re.MULTILINE)
+_EXISTS = lazy_regex(r"FileExistsError: \[Errno 17\] File exists: '([^'\n]+)'$", re.MULTILINE)
 
 
 def unwritten_file_error(process: Process) -> PythonException | None:

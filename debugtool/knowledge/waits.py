@@ -24,6 +24,7 @@ from debugtool.knowledge.frameworks.python import (
 )
 from debugtool.knowledge.glue import INTERPRETER, glue_kind, in_system_library, in_transport, own_frames, user_frame
 from debugtool.knowledge.names import base_name, short_function
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Frame, Frames, Needs, Process, SampledStack, Thread, Wait
 
 COMMUNICATION = frozenset({"collective", "send", "receive", "rendezvous", "finalize", "device"})
@@ -36,12 +37,12 @@ _SYSCALLS: dict[str, Wait] = {
     **dict.fromkeys(("flock", "fcntl"), Wait("lock", FILE_LOCK)),
     "futex": Wait("lock", FUTEX),
 }
-_GIL_TAKERS = re.compile(r"take_gil|PyEval_(RestoreThread|AcquireThread)|PyGILState_Ensure")
-_WAITING_MODULES = re.compile(
+_GIL_TAKERS = lazy_regex(r"take_gil|PyEval_(RestoreThread|AcquireThread)|PyGILState_Ensure")
+_WAITING_MODULES = lazy_regex(
     "|".join([r"/(selectors|popen_fork)\.py$", *(call.file for call in KNOWN.primitives if call.file)])
 )
 # Its number differs from run to run.
-_NUMBERED = re.compile(r"^(pipe|socket):\[\d+\]$")
+_NUMBERED = lazy_regex(r"^(pipe|socket):\[\d+\]$")
 _STATE_OF = attrgetter("name", "syscall", "syscall_file", "loop", "motion", "busy", "needs")
 _RELAY_DEPTH = 12
 

@@ -1,17 +1,17 @@
 """Job text made inert, and the small phrases that every format shares."""
 
 import math
-import re
 import shlex
 from collections.abc import Iterable, Sequence
 
 from debugtool.knowledge.names import base_name, entry_of, rank_ranges
 from debugtool.knowledge.steps import script_went_on
+from debugtool.lazy_regex import lazy_regex
 from debugtool.messages import without_workflow_commands
 from debugtool.model import Process, Thread
 
 # Controls, line separators, marks that reorder text, and the surrogates that stand for invalid UTF-8.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNPRINTABLE = lazy_regex("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _LONGEST_LINE = 1000
 _LONGEST_RANGES = 60
 _MOST_HOSTS = 6
@@ -205,8 +205,8 @@ _MESSAGE_LENGTH = 400
 _LEAD_LENGTH = 160
 _LAST_LINES = 4
 # torch appends its C++ stack to a message, and TorchScript and torch.compile put an inner error at the end of theirs.
-_NATIVE_FRAME = re.compile(r"(?:frame )?#\d+:? |<omitting python frames>")
-_INNER_ERROR = re.compile(r"[\w.]*(?:Error|Exception): \S|Invoked with: ")
+_NATIVE_FRAME = lazy_regex(r"(?:frame )?#\d+:? |<omitting python frames>")
+_INNER_ERROR = lazy_regex(r"[\w.]*(?:Error|Exception): \S|Invoked with: ")
 
 
 def headline(message: str) -> str:

@@ -11,11 +11,12 @@ from typing import Any
 import msgspec
 
 from debugtool import model
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model.store import MOST_FRAMES_IN_STACK, MOST_PROCESSES
 
 Schema = dict[str, Any]
 
-_COMMENTED_FIELD = re.compile(r"((?:^    # .*\n)+)    (\w+):", re.MULTILINE)
+_COMMENTED_FIELD = lazy_regex(r"((?:^    # .*\n)+)    (\w+):", re.MULTILINE)
 _FORMAT = {"description": "The version of the stored format.", "const": model.FORMAT}
 _STACK = {
     "description": "A stack, innermost frame first.",

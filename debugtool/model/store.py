@@ -18,6 +18,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 from debugtool.errors import DbgrunError
+from debugtool.lazy_regex import lazy_regex
 from debugtool.limits import OUT_FOLDER, RUNS_VARIABLE
 from debugtool.model import FORMAT, Frame, Frames, Run
 from debugtool.model.entries import entry_for
@@ -43,7 +44,7 @@ MOST_SPELLED_OUT = 4 << 30
 _LONGEST_COMMON_STACK = 1 << 16
 _STACK_DECODER = msgspec.json.Decoder(list[Frame])
 
-_OPENING_FENCE = re.compile(r'^[ \t]{0,8}(```|~~~)[^\n]{0,40}\n(?=\s{0,80}\{\s{0,80}"format")', re.MULTILINE)
+_OPENING_FENCE = lazy_regex(r'^[ \t]{0,8}(```|~~~)[^\n]{0,40}\n(?=\s{0,80}\{\s{0,80}"format")', re.MULTILINE)
 _WHAT_IT_READS = "dbgrun reads a run folder, its run.json, the output of `dbgrun report --format json`, or a core file."
 
 

@@ -1,6 +1,5 @@
 """What is worth storing only of the processes that a verdict blames: their own variables, and their last output."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -9,6 +8,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from debugtool.bounded import bounded
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Run
 from debugtool.model.surroundings import Output
 from debugtool.observe.capture.context import relevant_variables
@@ -19,9 +19,9 @@ from debugtool.target.linux import mounts
 _MOST_PROCESSES = 4
 _LINES_READ, _LINES_KEPT = 400, 15
 _PATIENCE = 3.0
-_RANK_PREFIX = re.compile(r"^\[\w+\]:(?: (?=\S)| (?=  ))?")
+_RANK_PREFIX = lazy_regex(r"^\[\w+\]:(?: (?=\S)| (?=  ))?")
 # The body of a key cannot be recognised once its first line is cut off.
-_ENCODED = re.compile(r"\s*[A-Za-z0-9+/]{40,}={0,2}")
+_ENCODED = lazy_regex(r"\s*[A-Za-z0-9+/]{40,}={0,2}")
 
 
 def describe_blamed(run: Run, subjects: Iterable[ObservedProcess], *, is_attached: bool = False) -> None:

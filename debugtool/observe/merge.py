@@ -1,14 +1,14 @@
 """One stack from two: each native call of the interpreter loop is replaced by its run of Python frames."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Frame, Frames, Merge, Value
 
-_LOOP = re.compile(r"_PyEval_EvalFrameDefault($|\.)|_TAIL_CALL_")
+_LOOP = lazy_regex(r"_PyEval_EvalFrameDefault($|\.)|_TAIL_CALL_")
 _LONGEST_CYCLE = 48
 _FOLD_FROM = 32
 _MOST_FRAMES = 4000

@@ -11,6 +11,7 @@ from debugtool.knowledge.last_words import place_of_panic, reason_in
 from debugtool.knowledge.names import short_function
 from debugtool.knowledge.values import Holder, moved_to
 from debugtool.knowledge.words import counted, message_lines, some_lines, thread_name
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Failure, Frame, Frames, MemoryBug, PythonException, Thread, Throw
 from debugtool.report.blocks import Block, Ending, Quote, Remark, Stack
 from debugtool.report.signals import detail_of
@@ -18,7 +19,7 @@ from debugtool.report.stack import thread_stack
 
 _MESSAGE_LINES = 12
 _LONGEST_CHAIN = 12
-_QUOTED_TRACEBACK = re.compile(r"\s?(Original )?Traceback \(most recent call last\):\n.*|\n\nAt:\n.*", re.DOTALL)
+_QUOTED_TRACEBACK = lazy_regex(r"\s?(Original )?Traceback \(most recent call last\):\n.*|\n\nAt:\n.*", re.DOTALL)
 _RELATIONS = {
     "cause": "Caused by ",
     "context": "While handling ",

@@ -1,6 +1,5 @@
 """One process's failure, in a sentence or two."""
 
-import re
 from itertools import takewhile
 
 from debugtool.diagnosis.native import in_extension, in_interpreter
@@ -12,6 +11,7 @@ from debugtool.knowledge.last_words import place_of_panic, reason_in
 from debugtool.knowledge.names import base_name, short_function
 from debugtool.knowledge.threads import with_earlier, working_threads
 from debugtool.knowledge.words import duration, headline, shorten, size
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Failure, Frame, Frames, MissingFunction, Process, PythonException, Throw
 from debugtool.report.signals import detail_of
 from debugtool.report.verdict_devices import fault_sentences, last_error, watchdog_sentence
@@ -20,7 +20,7 @@ _NOTABLE_GROWTH = 32 << 20
 _ABORT_DEPTH = 12
 _MOST_MISSING = 6
 _LONGEST_REASON = 300
-_FATAL_ERROR = re.compile(r"_?Py_Fatal|fatal_error")
+_FATAL_ERROR = lazy_regex(r"_?Py_Fatal|fatal_error")
 # By a function on the way to abort; the first that fits.
 _ABORT_REASONS = {
     "__cxa_pure_virtual": "a pure virtual method was called",

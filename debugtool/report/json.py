@@ -1,17 +1,17 @@
 """The JSON report. It spells out every stack, so for a large job it is made one process at a time."""
 
-import re
 from collections.abc import Iterator
 
 import msgspec
 from msgspec.structs import replace
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Run
 from debugtool.model.store import encode_report
 
 _NO_PROCESSES = '\n  "processes": []'
 # JSON allows these raw, but a terminal or an editor may act on them.
-_ACTIVE = re.compile("[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+_ACTIVE = lazy_regex("[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
 def json_pieces(run: Run) -> Iterator[str]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from debugtool.knowledge.words import counted, printable
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Run
 from debugtool.report.blocks import Outline, Section, Stack
 from debugtool.report.outline import group_run, outline
@@ -20,8 +21,8 @@ _NOTICE_BYTES = 400
 _ROW_LIMITS = (80, 30, 12)
 
 # Words and numbers that no Markdown dialect reads as markup, a link, a mention, an emoji or a commit.
-_INERT = re.compile(r"(?![a-fA-F]{7})[A-Za-z]+(?:['-][A-Za-z]+)*|\d{1,6}(?:[,.-]\d{1,6})*|·|")
-_PUNCTUATED = re.compile(r"""(["'(]{0,3})(.*?)(["'),.;:]{0,4})""")
+_INERT = lazy_regex(r"(?![a-fA-F]{7})[A-Za-z]+(?:['-][A-Za-z]+)*|\d{1,6}(?:[,.-]\d{1,6})*|·|")
+_PUNCTUATED = lazy_regex(r"""(["'(]{0,3})(.*?)(["'),.;:]{0,4})""")
 
 
 def render_markdown(run: Run, *, all_frames: bool = False) -> str:

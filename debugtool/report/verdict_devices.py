@@ -22,12 +22,13 @@ from debugtool.knowledge.glue import python_site
 from debugtool.knowledge.log_sources import logs_with_role
 from debugtool.knowledge.threads import working_threads
 from debugtool.knowledge.words import counted, headline
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Failure, Process, Run
 
 _MOST_PLACES = 3
-_LAST_ERROR = re.compile(r"Last [Ee]rror:\s*(\S[^\n]*)")
-_WATCHDOGS_WORDS = re.compile(r"^.*?(watchdog thread terminated with exception|event query): ", re.DOTALL)
-_TIMED_OUT = re.compile(r"SeqNum=(\d+), OpType=(\w+).*?ran for (\d+)\d{3} milliseconds")
+_LAST_ERROR = lazy_regex(r"Last [Ee]rror:\s*(\S[^\n]*)")
+_WATCHDOGS_WORDS = lazy_regex(r"^.*?(watchdog thread terminated with exception|event query): ", re.DOTALL)
+_TIMED_OUT = lazy_regex(r"SeqNum=(\d+), OpType=(\w+).*?ran for (\d+)\d{3} milliseconds")
 
 
 def blocking_sentence(actors: list[Actor], *, is_over: bool) -> str:

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 import signal
 import subprocess
 import threading
@@ -12,6 +11,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.target.linux.raw_calls import memfd_create
 from debugtool.which import which
 
@@ -23,10 +23,10 @@ _EVENTS = (b"*stopped", b"=thread-created", b"=thread-exited", b"=thread-group-e
 # and if dbgrun dies, gdb must outlive its broken pipe to take its breakpoints out.
 # It needs SIGCHLD to hear of stops, and its handlers for faults to say that it is crashing.
 _SHIELDED = signal.valid_signals() - {signal.SIGCHLD, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE}
-_BARE_RESULT = re.compile(r"(\d+)\^(done|running)")
-_PLAIN_FIELD = re.compile(r',([\w-]+)="([\w -]*)"')
-_UNUSED_FIELDS = re.compile(r',frame=\{addr="\w+",func="\?\?",args=\[\],arch="[\w:-]+"\}|,stopped-threads=\["\d+"\]')
-_PLAIN_NOTICE = re.compile(rf"[=*]([\w-]+)(?:{_PLAIN_FIELD.pattern})+")
+_BARE_RESULT = lazy_regex(r"(\d+)\^(done|running)")
+_PLAIN_FIELD = lazy_regex(r',([\w-]+)="([\w -]*)"')
+_UNUSED_FIELDS = lazy_regex(r',frame=\{addr="\w+",func="\?\?",args=\[\],arch="[\w:-]+"\}|,stopped-threads=\["\d+"\]')
+_PLAIN_NOTICE = lazy_regex(rf"[=*]([\w-]+)(?:{_PLAIN_FIELD.pattern})+")
 
 Payload = dict[str, Any]
 

@@ -6,12 +6,13 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.target.linux import mounts
 from debugtool.target.linux.procfs import printable, read_file
 
 _DPKG = "/var/lib/dpkg"
 _SYSTEM_FOLDERS = ("/usr/", "/lib", "/bin/", "/opt/")
-_LIBRARY_SUFFIX = re.compile(r"\.so[\d.]*,")
+_LIBRARY_SUFFIX = lazy_regex(r"\.so[\d.]*,")
 
 
 class Package(NamedTuple):

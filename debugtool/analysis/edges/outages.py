@@ -7,7 +7,6 @@ single number. A host that is cut off from the shared folder too, or whose whole
 down. A mount that only one host is using gets that host named, even if its server is at fault.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -19,12 +18,13 @@ from debugtool.knowledge.family import grouped
 from debugtool.knowledge.hosts import HostIndex, address_in, addresses_in, ends_to_blame
 from debugtool.knowledge.threads import needs_of
 from debugtool.knowledge.waits import communicates
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Host, Process
 from debugtool.model.hosts import BlockedCall, Interface, TcpConnection
 
 # Congestion loses a packet or two. This many in a row take well over a second, and a first packet is retried slower.
 _RETRIES, _RETRIES_TO_CONNECT = 3, 2
-_SOCKET_CALL = re.compile(r"\b(recv|recv_into|send|sendall|connect|do_handshake)\(|_sslobj\.(read|write)\(")
+_SOCKET_CALL = lazy_regex(r"\b(recv|recv_into|send|sendall|connect|do_handshake)\(|_sslobj\.(read|write)\(")
 _FIRST_UNPRIVILEGED_PORT = 1024
 
 

@@ -1,6 +1,5 @@
 """Native code called Python's C API on a thread that does not hold the GIL."""
 
-import re
 from collections.abc import Sequence
 
 from debugtool.diagnosis.explanation import Culprit, Explanation, Precedence
@@ -19,15 +18,16 @@ from debugtool.diagnosis.phrases import named
 from debugtool.knowledge.glue import glue_kind, in_system_library
 from debugtool.knowledge.names import short_function
 from debugtool.knowledge.words import thread_name
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Failure, Frame
 
 # These may be called without the GIL, and the first few wait for it.
-_NEEDS_NO_GIL = re.compile(
+_NEEDS_NO_GIL = lazy_regex(
     r"PyGILState_Ensure|PyEval_(Restore|Acquire)|take_gil|PyThread_|PyMem_Raw|Py_(IsInit|AddPending)|_?PyMutex_"
     r"|_?PyTraceMalloc_|PyOS_|_?Py_Fatal|PyThreadState_(New|Delete|Swap)|PyGILState_(Check|GetThis)"
 )
 # A thread that has just given the GIL up is still inside these.
-_RELEASES_GIL = re.compile(r"PyGILState_Release|PyEval_(Save|Release)|PyThreadState_|drop_gil")
+_RELEASES_GIL = lazy_regex(r"PyGILState_Release|PyEval_(Save|Release)|PyThreadState_|drop_gil")
 _TAKE_THE_GIL = "take the GIL around that call, with py::gil_scoped_acquire, PyGILState_Ensure or Cython's `with gil`"
 
 

@@ -3,19 +3,18 @@
 A thread that had already left the library is not seen, and neither is a race that ends in an exception.
 """
 
-import re
-
 from debugtool.diagnosis.explanation import Culprit, Explanation, Precedence
 from debugtool.diagnosis.native import api_call, context_of, crash_of, in_extension, is_overflow, native_calls, says
 from debugtool.diagnosis.phrases import site
 from debugtool.knowledge.names import base_name
 from debugtool.knowledge.waits import communicates
 from debugtool.knowledge.words import counted, thread_name
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Thread
 
 _MOST_NAMED = 3
 # The pool, and the number of the worker in it.
-_POOL_WORKER = re.compile(r"(ThreadPoolExecutor-\d+_)(\d{1,6})")
+_POOL_WORKER = lazy_regex(r"(ThreadPoolExecutor-\d+_)(\d{1,6})")
 
 
 def explain(culprit: Culprit) -> Explanation | None:

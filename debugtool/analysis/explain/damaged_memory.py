@@ -1,6 +1,5 @@
 """The allocator or the interpreter has come upon memory that other code damaged earlier."""
 
-import re
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -24,6 +23,7 @@ from debugtool.knowledge.libraries import (
     is_allocator,
     stem_of,
 )
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Failure, Frame
 
 _HEAP_CHECK = (
@@ -33,7 +33,7 @@ _HEAP_CHECK = (
 )
 _DOUBLE_FREE = r"double free detected|double free or corruption \((?:fasttop|top)\)"
 _OBJECT_CHECK = r"GC object already tracked|object has negative ref|refcount is too small|Inconsistent interned string"
-_ALLOCATOR = re.compile(
+_ALLOCATOR = lazy_regex(
     r"(?:__GI_)?_*(?:libc_|int_)?(?:malloc|free|cfree|calloc|realloc|memalign)(?:_\w+)?$|unlink_chunk|tcache_|sysmalloc"
     r"|arena_for_chunk|heap_for_ptr"
 )

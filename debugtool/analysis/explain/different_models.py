@@ -7,10 +7,11 @@ from debugtool.diagnosis.subjects import names_of, subject_of
 from debugtool.knowledge.differences import differences_in
 from debugtool.knowledge.errors import tells_of_different_models
 from debugtool.knowledge.glue import user_lines
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Frame, Process, Value
 
-_SIZES = re.compile(r"with sizes \[([\d, ]*)\]")
-_SETTING = re.compile(r"\d+|True|False|None")
+_SIZES = lazy_regex(r"with sizes \[([\d, ]*)\]")
+_SETTING = lazy_regex(r"\d+|True|False|None")
 _MOST_NAMED = 3
 
 

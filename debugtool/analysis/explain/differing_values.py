@@ -1,6 +1,5 @@
 """Ranks make different calls, and some variables differ in the last of the user's frames that they share."""
 
-import re
 from functools import lru_cache
 
 from debugtool.diagnosis.actors import Actor
@@ -11,11 +10,12 @@ from debugtool.knowledge.family import grouped
 from debugtool.knowledge.glue import user_lines
 from debugtool.knowledge.values import Holder
 from debugtool.knowledge.waits import communicates
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Frame, Frames, Value
 
 _MOST_IN_SENTENCE, _MOST_NAMED = 2, 3
-_NAME_OF_RANK = re.compile(r"(?i)rank|process_index")
-_FRACTION = re.compile(r"\d\.\d|\de-\d")
+_NAME_OF_RANK = lazy_regex(r"(?i)rank|process_index")
+_FRACTION = lazy_regex(r"\d\.\d|\de-\d")
 
 
 def explain(culprit: Culprit) -> Explanation | None:

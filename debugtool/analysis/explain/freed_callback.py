@@ -1,6 +1,5 @@
 """Native code called a function that is gone: a ctypes callback that Python has freed, or unloaded code."""
 
-import re
 from itertools import takewhile
 
 from debugtool.diagnosis.explanation import Culprit, Explanation, Precedence
@@ -15,8 +14,9 @@ from debugtool.diagnosis.native import (
 )
 from debugtool.diagnosis.phrases import named
 from debugtool.knowledge.glue import glue_kind
+from debugtool.lazy_regex import lazy_regex
 
-_CALLBACK = re.compile(r"closure_fcn|_CallPythonObject|ffi_closure_")
+_CALLBACK = lazy_regex(r"closure_fcn|_CallPythonObject|ffi_closure_")
 
 
 def explain(culprit: Culprit) -> Explanation | None:

@@ -1,20 +1,19 @@
 """A lock on a file was refused, and another process or another connection holds it."""
 
-import re
-
 from debugtool.diagnosis.explanation import Culprit, Explanation, Precedence
 from debugtool.diagnosis.phrases import named
 from debugtool.diagnosis.shortage import Symptom, label_of_pid, process_with, symptom_of
 from debugtool.knowledge.glue import user_frame
 from debugtool.knowledge.words import thread_name
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import FileLock, Frame, Run
 
-_REFUSED = re.compile(
+_REFUSED = lazy_regex(
     r"(?i)is locked|SQLITE_BUSY|AlreadyLocked|LockException|already (locked|accessed by another)|lock held by"
     r"|(unable to|could not|cannot|can't|failed to)( \w+){0,3} lock|\block.{0,200}(could not be acquired|unavailable)"
     r"|lock hold by|while lock file|\block.{0,200}already held"
 )
-_DATABASE = re.compile(r"database (\w+ )?is locked|SQLITE_BUSY")
+_DATABASE = lazy_regex(r"database (\w+ )?is locked|SQLITE_BUSY")
 # In WAL mode every connection keeps a shared lock on the database, and writers lock this file beside it.
 _WAL_INDEX = "-shm"
 

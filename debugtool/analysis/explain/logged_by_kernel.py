@@ -1,15 +1,14 @@
 """The kernel logged what brought the culprit down: a want of memory, a broken memory module, or a failing disk."""
 
-import re
-
 from debugtool.diagnosis.explanation import Culprit, Explanation, Precedence
 from debugtool.knowledge.devices import texts_of
 from debugtool.knowledge.hosts import HostIndex, kernel_events
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import CauseClass
 from debugtool.model.hosts import KernelEvent
 
 # EIO, EROFS (a file system turns read-only after an error), ESTALE and EUCLEAN.
-_STORAGE_ERROR = re.compile(r"\[Errno (5|30|116|117)\]|Input/output error")
+_STORAGE_ERROR = lazy_regex(r"\[Errno (5|30|116|117)\]|Input/output error")
 
 
 def explain(culprit: Culprit) -> Explanation | None:

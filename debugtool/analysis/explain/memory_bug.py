@@ -9,6 +9,7 @@ from debugtool.diagnosis.phrases import named
 from debugtool.knowledge.glue import glue_kind, in_system_library, python_site, telling_frame
 from debugtool.knowledge.names import short_function
 from debugtool.knowledge.words import counted
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Failure, Frame, MemoryBug, Thread
 
 _NAMES = {
@@ -23,7 +24,7 @@ _VERBS = {"read": "read", "write": "wrote to", "access": "accessed"}
 # Guard pages lie between two blocks. An address this far from the nearer one may have been meant for the other.
 _FAR = 1024
 # A container's own functions that move or drop its storage say more than their caller does.
-_CONTAINER_CHANGE = re.compile(r"std::.*::(?:_M_(?:realloc_\w+|default_append|\w+_insert|rehash\w*|mutate)|reserve)$")
+_CONTAINER_CHANGE = lazy_regex(r"std::.*::(?:_M_(?:realloc_\w+|default_append|\w+_insert|rehash\w*|mutate)|reserve)$")
 # numpy keeps freed blocks below this size, and hands them out again without a call of malloc.
 _NUMPY_CACHES_BELOW = 1024
 

@@ -1,15 +1,14 @@
 """A send and the receive that it meets have different sizes."""
 
-import re
-
 from debugtool.diagnosis.explanation import Culprit, Explanation, Precedence
 from debugtool.diagnosis.phrases import actor_label, named, own_site, shapes
 from debugtool.knowledge.devices import texts_of
 from debugtool.knowledge.threads import needs_of
 from debugtool.knowledge.words import process_label, ranks_phrase
+from debugtool.lazy_regex import lazy_regex
 
 # gloo compares the length in a message's header with that of the buffer.
-_LENGTHS = re.compile(r"op\.preamble\.length <= op\.nbytes\. (\d{1,19}) vs (\d{1,19})")
+_LENGTHS = lazy_regex(r"op\.preamble\.length <= op\.nbytes\. (\d{1,19}) vs (\d{1,19})")
 _SEND_SHAPE_FIRST = "receive into a tensor of the sender's shape and dtype: if the shape varies, send it first"
 
 

@@ -5,10 +5,11 @@ import re
 from debugtool.diagnosis.explanation import Culprit, Explanation, Precedence
 from debugtool.knowledge.libraries import is_platform
 from debugtool.knowledge.names import base_name, short_function
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Failure
 from debugtool.model.native import SanitizerStack
 
-_SANITIZER_SOURCE = re.compile(r"libsanitizer/|compiler-rt/|/sysdeps/|/include/c\+\+/|^(__)?interceptor_")
+_SANITIZER_SOURCE = lazy_regex(r"libsanitizer/|compiler-rt/|/sysdeps/|/include/c\+\+/|^(__)?interceptor_")
 # These only say that a signal came, which is where a fault was noticed.
 _SIGNALS = ("SEGV", "BUS", "ABRT", "ILL", "FPE")
 

@@ -1,14 +1,13 @@
 """A library has its own copy of libstdc++ linked in and exports it, so that two copies share parts of their state."""
 
-import re
-
 from debugtool.diagnosis.explanation import Culprit, Explanation, Precedence
 from debugtool.diagnosis.native import context_of, crash_of, file_label, frames_of, function_names, is_overflow
 from debugtool.knowledge.libraries import is_platform
 from debugtool.knowledge.words import listed
+from debugtool.lazy_regex import lazy_regex
 
 # Streams and regular expressions use locales, whose tables are numbered by variables that exist once in a process.
-_USES_LOCALES = re.compile(r"std::(.*::)?\w*(locale|facet|stream|filebuf|basic_ios|ios_base|codecvt|ctype|num_|regex)")
+_USES_LOCALES = lazy_regex(r"std::(.*::)?\w*(locale|facet|stream|filebuf|basic_ios|ios_base|codecvt|ctype|num_|regex)")
 _DEPTH = 12
 
 

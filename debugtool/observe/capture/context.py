@@ -11,6 +11,7 @@ from functools import partial
 from debugtool.bounded import bounded
 from debugtool.knowledge.libraries import is_platform
 from debugtool.knowledge.threads import stacks_of
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Frame, Host, Process
 from debugtool.observe.capture.machine import driver_version
 from debugtool.observe.capture.observed import ObservedProcess
@@ -20,7 +21,7 @@ from debugtool.version import VERSION
 
 _LIBRARIES = {"MPI": r"libmpi(?:ch)?\.so\.[\d.]+", "NCCL": r"libnccl\.so\.[\d.]+", "CUDA": r"libcudart\.so\.[\d.]+"}
 # Only variables that are known to hold no secret.
-_HARMLESS = re.compile(
+_HARMLESS = lazy_regex(
     r"(OMP|MKL|OPENBLAS)_NUM_THREADS|(CUDA|HIP|ROCR|ASCEND_RT)_VISIBLE_DEVICES|CUDA_LAUNCH_BLOCKING"
     r"|PYTORCH_(CUDA_)?ALLOC_CONF|TORCH_(DISTRIBUTED_DEBUG|CPP_LOG_LEVEL|SHOW_CPP_STACKTRACES|FR_BUFFER_SIZE)"
     r"|TORCH_NCCL_(ASYNC_ERROR_HANDLING|BLOCKING_WAIT|DUMP_ON_TIMEOUT|TRACE_BUFFER_SIZE)|(GLOO|NCCL)_SOCKET_IFNAME"
@@ -28,13 +29,13 @@ _HARMLESS = re.compile(
     r"|(LOCAL_)?WORLD_SIZE|OMPI_COMM_WORLD_SIZE|SLURM_(NTASKS|NNODES)|TORCHELASTIC_(RESTART_COUNT|MAX_RESTARTS)"
     r"|MXNET_ENGINE_TYPE|DMLC_NUM_(WORKER|SERVER)|MS_WORKER_NUM|PYTHON(HASHSEED|MALLOC|FAULTHANDLER)"
 )
-_OF_A_LIBRARY = re.compile(
+_OF_A_LIBRARY = lazy_regex(
     r"(NCCL|RCCL|HCCL|GLOO|UCX|TORCH|TORCHINDUCTOR|TORCHDYNAMO|PYTORCH|CUDA|CUBLAS|CUDNN|TRITON|XLA|JAX|OMP|MKL|VLLM|SGLANG)"
     r"_[A-Z0-9_]+|LOCAL_RANK"
 )
-_MAY_BE_PRIVATE = re.compile(r"KEY|TOKEN|SECRET|PASS|AUTH|CRED|ADDR|HOST|SERVER|ENDPOINT|UR[IL]|USER|_ID$|_IP$")
+_MAY_BE_PRIVATE = lazy_regex(r"KEY|TOKEN|SECRET|PASS|AUTH|CRED|ADDR|HOST|SERVER|ENDPOINT|UR[IL]|USER|_ID$|_IP$")
 # Numbers and short words, as in `1`, `FLASH_ATTN` or `expandable_segments:True`, and nothing as long as a token.
-_SWITCH_VALUE = re.compile(r"(?!.*[A-Za-z0-9]{16})[\w,:=^+ -]{0,80}")
+_SWITCH_VALUE = lazy_regex(r"(?!.*[A-Za-z0-9]{16})[\w,:=^+ -]{0,80}")
 _PATIENCE = 10.0
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.target.binary.code import CodeRegion
 from debugtool.target.binary.elf import PT_TLS, ElfFile
 from debugtool.target.linux import procfs
@@ -16,8 +17,8 @@ _DEEPEST_HIERARCHY = 12
 _WHAT_SLOT = 16  # after the two destructors
 _ENTRY = rb"(?:\xf3\x0f\x1e\xfa)?(?:\x55\x48\x89\xe5(?:\x48\x83\xec\x10)?\x48\x89\x7d\xf8)?"
 # The whole x86-64 code of a what() that returns a literal, a member, or (not optimized) a member's c_str().
-_RETURNS_LITERAL = re.compile(_ENTRY + rb"\x48\x8d\x05(....)\x5d?\xc3", re.DOTALL)
-_RETURNS_MEMBER = re.compile(
+_RETURNS_LITERAL = lazy_regex(_ENTRY + rb"\x48\x8d\x05(....)\x5d?\xc3", re.DOTALL)
+_RETURNS_MEMBER = lazy_regex(
     _ENTRY + rb"(?:(?:\x48\x8b\x47|\x48\x8b\x45\xf8\x48\x8b\x40)(.)\x5d?\xc3"
     rb"|\x48\x8b\x45\xf8\x48\x83\xc0(.)\x48\x89\xc7\xe8....\xc9\xc3)",
     re.DOTALL,
@@ -27,7 +28,7 @@ _STRING_SIZE = 8  # where std::string keeps its length, after its pointer
 _HEADER_SIZE, _HANDLERS_IN_HEADER, _STAMP_IN_HEADER = 112, 40, 80
 _OWN_STAMP, _RETHROWN_STAMP = b"\0++CCUNG", b"\1++CCUNG"
 # The x86-64 code of __cxa_get_globals: it passes the id of its library to __tls_get_addr, and may add an offset.
-_FINDS_GLOBALS = re.compile(
+_FINDS_GLOBALS = lazy_regex(
     rb"\x48\x8d\x3d(....)(?:\x66\x66\x48\xe8|\x66\x48\xff\x15|\xe8|\xff\x15)...."
     rb"(?:\x48\x83\xc4\x08|[\x58-\x5f])?(?:(?:\x48\x05|\x48\x8d\x80)(....))?(?:\x48\x83\xc4\x08|[\x58-\x5f])?\xc3",
     re.DOTALL,

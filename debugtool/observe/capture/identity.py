@@ -7,12 +7,13 @@ from contextlib import suppress
 
 from debugtool.knowledge.frameworks import KNOWN
 from debugtool.knowledge.ranks import VARIABLES, Identity, launch_in, program_of
+from debugtool.lazy_regex import lazy_regex
 from debugtool.observe.capture.lineage import corrected, corrections_for
 from debugtool.target.binary.code import CodeMap, CodeRegion, is_libc, read_regions
 from debugtool.target.cpython.objects import objects_in
 from debugtool.target.linux import procfs
 
-_PYTHON = re.compile(r"python[\d.]*[a-z]?(-dbg)?( \(deleted\))?")
+_PYTHON = lazy_regex(r"python[\d.]*[a-z]?(-dbg)?( \(deleted\))?")
 _USUAL_VARIABLES, _MOST_VARIABLES = 256, 4096
 # In bytes. Short entries are read many at a time.
 _USUAL_ENTRY, _LONGEST_ENTRY = 512, 16_384

@@ -7,12 +7,13 @@ from functools import lru_cache
 
 from debugtool.knowledge.frameworks import KNOWN
 from debugtool.knowledge.names import entry_of
+from debugtool.lazy_regex import lazy_regex
 from debugtool.target.linux import mounts
 from debugtool.target.linux.procfs import read_file
 from debugtool.target.packages import pip_folder_of
 
-_INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/([^/.]+)")
-_NOT_THE_USERS = re.compile(
+_INSTALLED = lazy_regex(r"(.*/(?:site|dist)-packages)/([^/.]+)")
+_NOT_THE_USERS = lazy_regex(
     "|".join(
         [
             r"/lib(64)?/python\d\.\d+t?/|^/usr/(lib|include|local/lib|local/include)|^/lib",
@@ -23,7 +24,7 @@ _NOT_THE_USERS = re.compile(
         ]
     )
 )
-_CONSOLE_SCRIPT = re.compile(r"^from (\w+)[\w.]* import \w+\n(?:.*\n){1,6}? *sys\.exit\([\w.]+\(\)\)", re.MULTILINE)
+_CONSOLE_SCRIPT = lazy_regex(r"^from (\w+)[\w.]* import \w+\n(?:.*\n){1,6}? *sys\.exit\([\w.]+\(\)\)", re.MULTILINE)
 _SCRIPT_BYTES = 2048
 # More wheels than this, installed from files, are a job's dependencies on a machine that has no package index.
 _MOST_OWN_WHEELS = 3

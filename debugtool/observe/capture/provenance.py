@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from debugtool.bounded import bounded
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model.history import Provenance
 from debugtool.target.linux import procfs
 
@@ -16,8 +17,8 @@ _IDS = (
 )
 # For a job that CI runs outside its checkout.
 _COMMITS = ("GITHUB_SHA", "CI_COMMIT_SHA", "BUILDKITE_COMMIT", "GIT_COMMIT", "CIRCLE_SHA1", "BUILD_SOURCEVERSION")
-_HASH = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
-_MOVE_OF_HEAD = re.compile(rf"^({_HASH.pattern}) \w+ [^\t\n]*> (\d+) [+-]\d{{4}}", re.MULTILINE)
+_HASH = lazy_regex(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
+_MOVE_OF_HEAD = lazy_regex(rf"^({_HASH.pattern}) \w+ [^\t\n]*> (\d+) [+-]\d{{4}}", re.MULTILINE)
 _LONGEST_ID = 100
 # The working folder may lie on the very mount that the job hangs on.
 _PATIENCE = 1.0

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from debugtool.knowledge.frameworks import KNOWN
+from debugtool.lazy_regex import lazy_regex
 from debugtool.observe.capture.ownership import is_user_file
 from debugtool.observe.capture.source import absolute, source_lines
 from debugtool.target.cpython.frames import PythonFrame, PythonThread
@@ -12,7 +13,7 @@ from debugtool.target.cpython.frames import PythonFrame, PythonThread
 _IMPORTLIB = "importlib._bootstrap>"
 _IMPORTING = ("_find_and_load", "_find_and_load_unlocked", "_lock_unlock_module")
 _TELLING_CALLS = [call for call in KNOWN.calls if call.file and (call.peer or call.subject)]
-_SEND_OR_RECEIVE = re.compile(r"(?i:send|recv)\(")
+_SEND_OR_RECEIVE = lazy_regex(r"(?i:send|recv)\(")
 
 
 def _is(frame: PythonFrame, file: str, *functions: str) -> bool:

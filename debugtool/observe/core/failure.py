@@ -1,6 +1,5 @@
 """What ended the process of a core: the signal as it first arrived, and the C++ exception that nothing caught."""
 
-import re
 import signal
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ from msgspec.structs import replace
 
 from debugtool.knowledge.chain import is_carrier, is_terminating
 from debugtool.knowledge.last_words import add_last_words
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Failure, Frames, PythonException, SignalSender, Thread, Throw, Trap
 from debugtool.observe.capture import faults
 from debugtool.observe.capture.exceptions import exception_in_hand, read_class, type_of
@@ -35,8 +35,8 @@ _PAGE_FAULT = 14
 # By trap number: the signal and its code.
 _TRAPS = {0: (signal.SIGFPE, 1), 6: (signal.SIGILL, 2), 13: (signal.SIGSEGV, 0x80), 19: (signal.SIGFPE, 0)}
 
-_THROWS = re.compile(r"__cxa_throw$")
-_RETHROWS = re.compile(r"__cxa_rethrow$|std::rethrow_exception")
+_THROWS = lazy_regex(r"__cxa_throw$")
+_RETHROWS = lazy_regex(r"__cxa_rethrow$|std::rethrow_exception")
 
 
 class FatalSignal(NamedTuple):

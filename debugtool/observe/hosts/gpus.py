@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from contextlib import suppress
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model.hosts import Gpu, HostState
 from debugtool.target.linux import own_children
 
@@ -14,8 +15,8 @@ _FIELDS = "index,pci.bus_id,ecc.errors.uncorrected.volatile.total"
 _NEWER_FIELD = "remapped_rows.failure"
 _PATIENCE = 4.0
 _DEVICE = r"([\da-fA-F]{4}:[\da-fA-F]{2}:[\da-fA-F]{2})\.\d"
-_ROW = re.compile(rf"^(\d{{1,4}}), (?:0000)?{_DEVICE}, (.*)", re.MULTILINE)
-_NO_HANDLE = re.compile(rf"Unable to determine the device handle for GPU ?(?:(\d{{1,3}}): )?(?:{_DEVICE})?")
+_ROW = lazy_regex(rf"^(\d{{1,4}}), (?:0000)?{_DEVICE}, (.*)", re.MULTILINE)
+_NO_HANDLE = lazy_regex(rf"Unable to determine the device handle for GPU ?(?:(\d{{1,3}}): )?(?:{_DEVICE})?")
 
 
 def add_gpus(state: HostState) -> None:

@@ -14,6 +14,7 @@ from glob import escape, glob
 
 from debugtool.knowledge.names import entry_of
 from debugtool.knowledge.variables import is_comparable
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Frame, Process
 from debugtool.model.hosts import Setup
 from debugtool.observe.capture import context
@@ -21,9 +22,9 @@ from debugtool.observe.capture.hints.modules import UserModules
 from debugtool.observe.capture.source import absolute, source_lines
 from debugtool.target.linux import procfs
 
-_INSTALLED = re.compile(r"(?P<name>\w[\w.]*)-(?P<version>\d[^-]*)(?:-py[\d.]+)?\.(?:dist|egg)-info")
-_PACKAGE_FOLDER = re.compile(r".*/(?:site|dist)-packages(?=/)")
-_IMPORTED = re.compile(r"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
+_INSTALLED = lazy_regex(r"(?P<name>\w[\w.]*)-(?P<version>\d[^-]*)(?:-py[\d.]+)?\.(?:dist|egg)-info")
+_PACKAGE_FOLDER = lazy_regex(r".*/(?:site|dist)-packages(?=/)")
+_IMPORTED = lazy_regex(r"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
 _MOST_VARIABLES, _MOST_PACKAGES = 500, 1000
 
 # Takes a variable's name and value.

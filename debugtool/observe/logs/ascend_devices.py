@@ -1,27 +1,27 @@
 """Which host and device each process of an Ascend job ran on, and under which addresses its peers know it."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Process, ProcessKey
 from debugtool.observe.logs.logfile import LogFile
 from debugtool.observe.logs.process_table import LogWriters
 
-_JOINED = re.compile(r"rankNum\[(\d{1,7})\], ?rank\[(\d{1,7})\]")
-_IN_GROUP = re.compile(r"hcclCommInitInfo:.*?\], ?rank\[(\d{1,7})\].*identifier\[([^\]]+)\]")
-_SERVER = re.compile(r"\bserver(?:Id)?\[([\da-fA-F.:]{3,45})[%\]]")
+_JOINED = lazy_regex(r"rankNum\[(\d{1,7})\], ?rank\[(\d{1,7})\]")
+_IN_GROUP = lazy_regex(r"hcclCommInitInfo:.*?\], ?rank\[(\d{1,7})\].*identifier\[([^\]]+)\]")
+_SERVER = lazy_regex(r"\bserver(?:Id)?\[([\da-fA-F.:]{3,45})[%\]]")
 # The physical number is the one that `npu-smi` and the other ranks use.
-_DEVICES = (re.compile(r"(?:phydevId|devPhyId)\[(\d{1,3})\]"), re.compile(r"(?:logicDevId|\bdevice)\[(\d{1,3})\]"))
-_ADDRESS = re.compile(r"(?:deviceIp|\[Nic\]Listen on ip)\[([\da-fA-F.:]{3,45})\]")
-_ADDRESS_ON_HOST = re.compile(r"\[Vnic\]Listen on ip\[([\d.]{7,15})\]")
-_PID = re.compile(r"\] ?\w+\((\d{1,10})[,:]")
-_NAMES_NO_HOST = re.compile(r"run|debug|plog|device-\d+|rank[-_]?\d+|(process_|p)?logs?|ascend|\d+")
-_WORKER = re.compile(r"worker-(\d{1,7})")
+_DEVICES = (lazy_regex(r"(?:phydevId|devPhyId)\[(\d{1,3})\]"), lazy_regex(r"(?:logicDevId|\bdevice)\[(\d{1,3})\]"))
+_ADDRESS = lazy_regex(r"(?:deviceIp|\[Nic\]Listen on ip)\[([\da-fA-F.:]{3,45})\]")
+_ADDRESS_ON_HOST = lazy_regex(r"\[Vnic\]Listen on ip\[([\d.]{7,15})\]")
+_PID = lazy_regex(r"\] ?\w+\((\d{1,10})[,:]")
+_NAMES_NO_HOST = lazy_regex(r"run|debug|plog|device-\d+|rank[-_]?\d+|(process_|p)?logs?|ascend|\d+")
+_WORKER = lazy_regex(r"worker-(\d{1,7})")
 # What ascend-faultdiag collects of each host with `hccn_tool`.
 _PORT_LISTING = "npu_info"
-_PORT = re.compile(r"hccn_tool -i (\d{1,3}) -ip -g\s+ipaddr:(\S{3,45})")
+_PORT = lazy_regex(r"hccn_tool -i (\d{1,3}) -ip -g\s+ipaddr:(\S{3,45})")
 
 
 @dataclass

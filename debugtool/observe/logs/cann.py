@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.observe.logs.logfile import LogFile
 
-_HEADER = re.compile(
+_HEADER = lazy_regex(
     r"\[(?P<level>[A-Z]+)\] ?(?P<module>\w+)\((?P<pid>\d{1,10})(?P<thread>:\d+|,[0-9a-f]+(?=,))?,[^\n[]{0,64}?\):"
     r"(?P<time>\d{4}-\d\d-\d\d-\d\d:\d\d:\d\d\.\d{3})(?:\.(?P<micro>\d{3}))?"
 )
-_NEW_ENTRY = re.compile(r"\[(?:DEBUG|INFO|EVENT|TRACE|WARNING|ERROR|CRITICAL)\]")
+_NEW_ENTRY = lazy_regex(r"\[(?:DEBUG|INFO|EVENT|TRACE|WARNING|ERROR|CRITICAL)\]")
 
 
 class CannEntry(NamedTuple):

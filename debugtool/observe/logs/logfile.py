@@ -2,7 +2,6 @@
 
 import heapq
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +9,7 @@ from itertools import groupby, islice, takewhile
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Process, ProcessKey
 from debugtool.observe.logs.gzipped import unpacked_copy
 
@@ -23,8 +23,8 @@ _FEW_ERRORS = 32
 _EDGE = 1 << 16
 # An error that repeats without end says nothing new, and each line costs microseconds.
 _MOST_HITS = 20_000
-_LINE_END = re.compile(rb"[\r\n]")
-_LINE = re.compile(rb"[^\r\n]+")
+_LINE_END = lazy_regex(rb"[\r\n]")
+_LINE = lazy_regex(rb"[^\r\n]+")
 _NO_BREAK_SPACE = "\xa0".encode()
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Process
 from debugtool.observe.logs import cann
 from debugtool.observe.logs.ascend_devices import learn_places
@@ -13,11 +14,11 @@ from debugtool.observe.logs.process_table import LogWriters
 from debugtool.observe.logs.sources.hccl import learn_ranks
 
 # msrun's and Paddle's names, then Open MPI's --output-filename. torchrun's folders count only the ranks of one host.
-_RANK_FILES = re.compile(
+_RANK_FILES = lazy_regex(
     r"(?:^|/)(?:(?:worker|rank)[-_]?(\d{1,7})\.(?:log|out|err|txt)|workerlog\.(\d{1,7})|rank\.(\d{1,7})/std(?:err|out))$",
     re.IGNORECASE,
 )
-_GRAPH_FOLDER = re.compile(r"(?:pid_)?(\d{1,10})_(?:deviceid_)?\d+")
+_GRAPH_FOLDER = lazy_regex(r"(?:pid_)?(\d{1,10})_(?:deviceid_)?\d+")
 
 
 def assign_owners(logs: list[LogFile], table: LogWriters) -> list[LogFile]:

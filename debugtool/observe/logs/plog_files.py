@@ -1,19 +1,19 @@
 """Picking one run's files out of an Ascend log folder, which keeps days of runs and sees pids used again."""
 
-import re
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.observe.logs import cann
 from debugtool.observe.logs.logfile import LogFile
 from debugtool.observe.logs.process_table import LogWriters
 
-_NAME = re.compile(r"\w+-(\d+)_(\d{14,17})")
-_LAYOUT = re.compile(r"run|debug|security|plog|device-\d+")
-_RANK_FOLDER = re.compile(r"rank[-_]?(\d{1,7})")
+_NAME = lazy_regex(r"\w+-(\d+)_(\d{14,17})")
+_LAYOUT = lazy_regex(r"run|debug|security|plog|device-\d+")
+_RANK_FOLDER = lazy_regex(r"rank[-_]?(\d{1,7})")
 # The ranks of one job start within this many seconds of each other.
 _SAME_RUN = 300.0
 _LAST_LINES = 20

@@ -11,20 +11,21 @@ from typing import NamedTuple
 from debugtool.knowledge.frameworks.nccl import RAS
 from debugtool.knowledge.threads import communicating_thread
 from debugtool.knowledge.words import ranks_phrase
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import LogExcerpt, Process, Run
 from debugtool.observe.logs.search import LogLocations
 
 _DEFAULT_ADDRESS = "localhost:28028"
 # NCCL itself waits 5 s for each rank that does not answer, and then some more.
 _PATIENCE, _MOST_BYTES, _SHOWN = 15.0, 1 << 20, 12
-_SIZES = re.compile(r"^ *(\d+) +\d+ +\d+ +[\d-]+ +(\d+) +\d+ +[A-Z]+ +\S+", re.MULTILINE)
+_SIZES = lazy_regex(r"^ *(\d+) +\d+ +\d+ +[\d-]+ +(\d+) +\d+ +[A-Z]+ +\S+", re.MULTILINE)
 # From NCCL 2.26 on, an empty line follows the counts of each kind of operation.
-_SECTION = re.compile(r"^ *#(\d+)-\d+ \(\w+\) (MISMATCH|INCOMPLETE)\n((?: +[^#\s].*\n?| *\n)+)", re.MULTILINE)
-_COUNT = re.compile(r"(?:(\d+) ranks have|Rank \d+ has) (?:launched up to operation (\d+)|not launched any)")
-_RANK = re.compile(r"Rank (\d+) .*?-- GPU .* managed by process (\d+) on node (\S+)")
-_VERSION, _FIRST_WITH_DIAGNOSTICS = re.compile(r"NCCL version (\d+)\.(\d+)"), (2, 31)
+_SECTION = lazy_regex(r"^ *#(\d+)-\d+ \(\w+\) (MISMATCH|INCOMPLETE)\n((?: +[^#\s].*\n?| *\n)+)", re.MULTILINE)
+_COUNT = lazy_regex(r"(?:(\d+) ranks have|Rank \d+ has) (?:launched up to operation (\d+)|not launched any)")
+_RANK = lazy_regex(r"Rank (\d+) .*?-- GPU .* managed by process (\d+) on node (\S+)")
+_VERSION, _FIRST_WITH_DIAGNOSTICS = lazy_regex(r"NCCL version (\d+)\.(\d+)"), (2, 31)
 # A check that has passed is tagged [OK].
-_FINDING, _LONGEST_FINDING = re.compile(r"NCCL DIAG \[(?:INFO|WARN)\](.*)"), 240
+_FINDING, _LONGEST_FINDING = lazy_regex(r"NCCL DIAG \[(?:INFO|WARN)\](.*)"), 240
 
 
 class _Member(NamedTuple):

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import msgspec
 
 from debugtool.knowledge.collectives import DEFAULT_GROUP
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import CallHistory, Collective, Frame, Frames, RecordedCall
 from debugtool.observe.capture.ownership import is_user_file
 from debugtool.observe.logs.plain_pickle import load_plain_data
 
 # `send 0->1`, `recv 1<-0`, in the group's own rank numbers. `recv 1<-?` takes from any rank.
-_MESSAGE = re.compile(r"(send|recv)(?: \d+(?:->|<-)(?:(\d{1,7})|\?))?")
+_MESSAGE = lazy_regex(r"(send|recv)(?: \d+(?:->|<-)(?:(\d{1,7})|\?))?")
 # These backends fill their recorders themselves. From torch 2.15 on, a hook on the process group does so for the rest.
 _SELF_RECORDING = ("nccl:", "hccl:", "xccl:")
 _MOST_TENSORS = 8

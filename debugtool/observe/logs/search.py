@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from debugtool.errors import DbgrunError
 from debugtool.knowledge.frameworks.cuda import CORE_FILE, CORE_SWITCH
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Process, store
 from debugtool.observe.capture.identity import environment_of
 from debugtool.observe.logs.logfile import Kind, LogFile
@@ -21,12 +22,12 @@ from debugtool.target.linux import mounts, procfs
 
 MOST_FILES = 200_000
 _NAMES: dict[Kind, re.Pattern[str]] = {
-    "plog": re.compile(r"plog-\d{1,10}_\d{14,17}.*\.(log|txt)", re.IGNORECASE),
-    "device": re.compile(r"device-\d{1,10}_\d{14,17}.*\.(log|txt)", re.IGNORECASE),
-    "graph": re.compile(r"ge_(proto|onnx|readable).*\.(txt|pbtxt)"),
-    "gpu_core": re.compile(r".*\.nvcudmp"),
-    "text": re.compile(r".*\.(log|out|err|txt|[oe]\d+)|std(out|err)|.*log\.\d+", re.IGNORECASE),
-    "dump": re.compile(r".*\d(\.(json|pkl|pickle))?"),
+    "plog": lazy_regex(r"plog-\d{1,10}_\d{14,17}.*\.(log|txt)", re.IGNORECASE),
+    "device": lazy_regex(r"device-\d{1,10}_\d{14,17}.*\.(log|txt)", re.IGNORECASE),
+    "graph": lazy_regex(r"ge_(proto|onnx|readable).*\.(txt|pbtxt)"),
+    "gpu_core": lazy_regex(r".*\.nvcudmp"),
+    "text": lazy_regex(r".*\.(log|out|err|txt|[oe]\d+)|std(out|err)|.*log\.\d+", re.IGNORECASE),
+    "dump": lazy_regex(r".*\d(\.(json|pkl|pickle))?"),
 }
 DUMP_PIPE = "TORCH_NCCL_DEBUG_INFO_PIPE_FILE"
 _DUMP_PREFIXES = ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE", "TORCHCOMM_FR_DUMP_TEMP_FILE")

@@ -3,11 +3,11 @@
 Two copies of a symbol among the libraries that its user links to itself are not noticed.
 """
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 
 from debugtool.knowledge.libraries import REGISTERED_TWICE, is_allocator, is_platform, runtime_of
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model.native import Binding, Duplicate, DuplicateKind
 from debugtool.observe.native.libraries import library_of
 from debugtool.target.binary.demangle import demangle
@@ -17,10 +17,10 @@ from debugtool.target.linux import procfs
 _MOST_USERS, _MOST_COMPARED, _MOST_BINDINGS, _MOST_COPIES = 4, 300, 6, 4
 _MOST_TABLE_BYTES, _MOST_SEARCHED_BYTES = 16 << 20, 128 << 20
 # These are meant to be replaced.
-_REPLACEABLE = re.compile(r"_Z(nw|na|dl|da)|(m|c|re|v|aligned_)alloc$|free$|(posix_)?memalign$|xerbla|P?MPI_")
+_REPLACEABLE = lazy_regex(r"_Z(nw|na|dl|da)|(m|c|re|v|aligned_)alloc$|free$|(posix_)?memalign$|xerbla|P?MPI_")
 # std::locale::classic(), which no header defines.
 _IN_LIBSTDCXX = "_ZNSt6locale7classicEv"
-_REGISTERED_NAME = re.compile(r"[\w/.-]+\.proto\b|(?<=[\"'`])[\w:./-]{2,}(?=[\"'`])|(?<=namespace )\w+")
+_REGISTERED_NAME = lazy_regex(r"[\w/.-]+\.proto\b|(?<=[\"'`])[\w:./-]{2,}(?=[\"'`])|(?<=namespace )\w+")
 
 
 def foreign_bindings(

@@ -9,6 +9,7 @@ from itertools import islice
 
 from debugtool.knowledge import loader_errors as errors
 from debugtool.knowledge.libraries import is_platform, stem_of
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model.native import LoadFailure
 from debugtool.observe.native.libraries import library_at, library_of, nearby_libraries, paths_like
 from debugtool.observe.native.missing_symbols import missing_symbol, missing_version, running_python
@@ -19,7 +20,7 @@ from debugtool.target.linux.procfs import printable
 
 _MOST_ALTERNATIVES = 3
 _PT_GNU_STACK, _EXECUTABLE = 0x6474E551, 1
-_TAG = re.compile(r"\.cpython-3(\d+t?)[dm]*-([^/]*)\.so$")
+_TAG = lazy_regex(r"\.cpython-3(\d+t?)[dm]*-([^/]*)\.so$")
 
 
 class LoadInspector:

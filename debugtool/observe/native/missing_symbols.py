@@ -7,6 +7,7 @@ from itertools import islice
 
 from debugtool.knowledge.libraries import is_platform, stem_of
 from debugtool.knowledge.symbols import last_name, plain_name, without_abi
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model.native import Definition, Library, LoadFailure, Supplier
 from debugtool.observe.native.libraries import library_of, real_path
 from debugtool.target.binary.demangle import demangle
@@ -15,7 +16,7 @@ from debugtool.target.binary.search import LibrarySearch, NeededLibrary, open_li
 
 _MOST_ALTERNATIVES, _MOST_DEFINITIONS, _MOST_CANDIDATES, _MOST_UNLINKED = 3, 4, 2000, 60
 _MOST_OVERLOADS, _MOST_SYSTEM_LIBRARIES = 200, 1500
-_PYTHON_API = re.compile(r"_?Py(?!Init_)[A-Z_]")
+_PYTHON_API = lazy_regex(r"_?Py(?!Init_)[A-Z_]")
 
 
 def missing_version(

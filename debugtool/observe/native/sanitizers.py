@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model.native import SanitizerFrame, SanitizerReport, SanitizerStack
 from debugtool.target.binary.code import recorder_symbol
 from debugtool.target.linux import procfs
@@ -10,21 +11,21 @@ from debugtool.target.linux import procfs
 # As MOST_TEXT in the recorder's sanitizers.c.
 _MOST_TEXT = 64 << 10
 _MOST_STACKS, _MOST_FRAMES = 4, 12
-_COLOURS = re.compile(r"\x1b\[[\d;]*m")
-_HEADLINE = re.compile(r"(?:ERROR|WARNING): (\w+Sanitizer): (.*)")
-_AFTER_FINDING = re.compile(r":? (?:on (?:unknown )?address|on 0x|at pc|in thread|\(pid=|\(pc |memory ranges).*")
-_UNDEFINED_BEHAVIOUR = re.compile(r"^(.*?)(?::(\d+))?(?::\d+)?: runtime error: (.*)", re.MULTILINE)
-_FRAME = re.compile(
+_COLOURS = lazy_regex(r"\x1b\[[\d;]*m")
+_HEADLINE = lazy_regex(r"(?:ERROR|WARNING): (\w+Sanitizer): (.*)")
+_AFTER_FINDING = lazy_regex(r":? (?:on (?:unknown )?address|on 0x|at pc|in thread|\(pid=|\(pc |memory ranges).*")
+_UNDEFINED_BEHAVIOUR = lazy_regex(r"^(.*?)(?::(\d+))?(?::\d+)?: runtime error: (.*)", re.MULTILINE)
+_FRAME = lazy_regex(
     r"\s+#\d+ (?:0x[\da-f]+ +)?(?:in )?(?P<function>.*?) ?"
     r"(?:(?P<file>\S+?):(?P<line>\d+)(?::\d+)?|<null>)? ?(?:\((?P<library>[^()]+)\+0x[\da-f]+\))?(?: \(BuildId: \w+\))?"
 )
-_LOCATION = re.compile(
+_LOCATION = lazy_regex(
     r"is located (\d+ bytes .*?(?:region|global variable '[^']*'))"
     r"|'(\w+)' (?:\(line \d+\) )?<== Memory access.* (\w+flows)"
 )
-_NOISE_IN_TITLE = re.compile(r" at 0x[\da-f]+| \(tid=[^)]*\)| at:$|:$|(?<=\d) thread T0$")
+_NOISE_IN_TITLE = lazy_regex(r" at 0x[\da-f]+| \(tid=[^)]*\)| at:$|:$|(?<=\d) thread T0$")
 _NULL_PAGE = "address points to the zero page"
-_LEAKED = re.compile(r"SUMMARY: \w+: (\d+ byte\(s\) leaked in \d+ allocation\(s\))")
+_LEAKED = lazy_regex(r"SUMMARY: \w+: (\d+ byte\(s\) leaked in \d+ allocation\(s\))")
 
 
 def read_report(pid: int) -> SanitizerReport | None:

@@ -4,7 +4,6 @@ The kernel tells the stack pointer of a thread that sleeps. MPI and device drive
 thread's stack that keeps changing is where it runs, and the frames above that part are its callers.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import dropwhile, takewhile
@@ -13,6 +12,7 @@ from typing import NamedTuple
 from debugtool.knowledge.frameworks import KNOWN, openmp
 from debugtool.knowledge.glue import in_system_library
 from debugtool.knowledge.names import base_name
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Frame
 from debugtool.observe.capture.snapshot import RawThread
 from debugtool.observe.merge import loop_positions
@@ -24,7 +24,7 @@ from debugtool.target.linux import procfs
 from debugtool.target.linux.arch import HOST, Registers
 
 # OpenMP is left out, since its callers are also on the stack of a thread that computes.
-_SPINNING = re.compile("|".join(library for library in KNOWN.transport_libraries if library != openmp.LIBRARY))
+_SPINNING = lazy_regex("|".join(library for library in KNOWN.transport_libraries if library != openmp.LIBRARY))
 _MOST_CALLS = 80
 _STACK_BYTES = 64 << 10
 # A chain of return addresses that passes this many of the interpreter's functions is no accident.

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.observe.capture.heap import joined
 from debugtool.observe.capture.snapshot import RawThread
 from debugtool.observe.symbols.sources import SymbolSources
@@ -29,7 +30,7 @@ _WRITABLE = 2
 _Answer = TypeVar("_Answer")
 _INLINE_DEPTH = 40
 _LIBRARY_SPACING = 1 << 36
-_SCALAR = re.compile(r"-?\d+(\.\d+)?(e[-+]\d+)?|0x0|[A-Za-z_][\w:]*")
+_SCALAR = lazy_regex(r"-?\d+(\.\d+)?(e[-+]\d+)?|0x0|[A-Za-z_][\w:]*")
 # Registers that a call does not preserve are filled with this, so that an argument read from one can be dropped.
 _LOST = b"\xa5" * 8
 _LOST_VALUES = {

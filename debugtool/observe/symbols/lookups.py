@@ -6,20 +6,21 @@ from typing import NamedTuple
 
 from debugtool.knowledge.glue import is_telling
 from debugtool.knowledge.names import short_function
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Frame
 
 _PATH = r"(?<![\w.>)\]:])[A-Za-z_]\w*(?:(?:\.|->|::)\w+)*"
-_FAILS = re.compile(r"__cxa_throw|std::__glibcxx_assert_fail|std::__replacement_assert")
-_LOOKS_UP = re.compile(r".*::at$|std::.*::operator\[\]$")
-_SEQUENCE = re.compile(r"vector|array|deque|string|span|list", re.IGNORECASE)
-_CALL_OF_AT = re.compile(rf"({_PATH})(?:\.|->)at\(\s*((?:[^()]|\([^()]*\))+?)\s*\)")
-_SUBSCRIPT = re.compile(rf"({_PATH})\[\s*([^\[\]]+?)\s*\]")
+_FAILS = lazy_regex(r"__cxa_throw|std::__glibcxx_assert_fail|std::__replacement_assert")
+_LOOKS_UP = lazy_regex(r".*::at$|std::.*::operator\[\]$")
+_SEQUENCE = lazy_regex(r"vector|array|deque|string|span|list", re.IGNORECASE)
+_CALL_OF_AT = lazy_regex(rf"({_PATH})(?:\.|->)at\(\s*((?:[^()]|\([^()]*\))+?)\s*\)")
+_SUBSCRIPT = lazy_regex(rf"({_PATH})\[\s*([^\[\]]+?)\s*\]")
 # The usual ways to write a lookup out. They are matched against the last few lines, joined by spaces.
 _CALL = rf"(?P<container>{_PATH})(?:\.|->)(?:find|count|contains)\((?P<key>{_PATH})\)"
 _END = r"(?P=container)(?:\.|->)c?end\(\)"
 _THROWS, _CHECKS = r"\) ?\{? ?throw\b", r"(?:\w*(?:CHECK|ASSERT|ENFORCE)\w*|assert)\("
 _WRITTEN_OUT = [
-    re.compile(pattern)
+    lazy_regex(pattern)
     for pattern in (
         rf"(?P<found>\w+) = {_CALL}; if \((?P=found) == {_END}{_THROWS}",
         rf"(?P<found>\w+) = {_CALL}; (?P=found) == {_END}{_THROWS}",

@@ -1,10 +1,10 @@
 """The source of native frames: its lines, and for Cython the `.pyx` line behind a line of generated C."""
 
 import os
-import re
 
 from msgspec.structs import replace
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Frame
 from debugtool.observe.capture.ownership import is_user_file
 from debugtool.observe.capture.source import line_of_source, source_lines
@@ -12,10 +12,10 @@ from debugtool.target.binary.elf import ElfFile
 
 # Cython puts this before the name of each variable of the source.
 CYTHON_VARIABLE = "__pyx_v_"
-_CYTHON_FUNCTION = re.compile(r"__pyx_(?:pw|pf|f|gb|fuse_\w+?|pymod_exec)_")
+_CYTHON_FUNCTION = lazy_regex(r"__pyx_(?:pw|pf|f|gb|fuse_\w+?|pymod_exec)_")
 # Cython starts the C for each statement with a comment that names its place, and marks it among the lines around it.
-_CYTHON_PLACE = re.compile(r'\s*/\* "(.+)":(\d+)\s*$')
-_CYTHON_STATEMENT = re.compile(r"\s*\* (.*?)\s+# <{14}\s*$")
+_CYTHON_PLACE = lazy_regex(r'\s*/\* "(.+)":(\d+)\s*$')
+_CYTHON_STATEMENT = lazy_regex(r"\s*\* (.*?)\s+# <{14}\s*$")
 _CYTHON_CONTEXT = 4
 
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from debugtool.knowledge.glue import is_telling
 from debugtool.knowledge.names import short_function
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Frame, Value
 from debugtool.observe.capture.heap import CopiedMemory
 from debugtool.observe.capture.snapshot import RawThread
@@ -24,10 +25,10 @@ from debugtool.target.tensors import read_tensor
 
 _MOST_FRAMES, _MOST_VALUES = 8, 16
 _MOST_FRAMES_WITH_LOCALS = 40
-_COMPILERS_OWN = re.compile(r"__(?:for_|range|begin|end|in_chrg|vtt|closure|func__|FUNCTION__|PRETTY_|pyx_(?!v_))|$")
-_IS_PATH = re.compile(r"[A-Za-z_]\w*(?:(?:\.|->|::)\w+)*")
-_TENSOR = re.compile(r"\0(\d+)\0")
-_NOT_CODE = re.compile(r'//.*|/\*(?s:.*?)\*/|"(?:\\.|[^"\\])*"|\'(?:\\.|[^\'\\])\'')
+_COMPILERS_OWN = lazy_regex(r"__(?:for_|range|begin|end|in_chrg|vtt|closure|func__|FUNCTION__|PRETTY_|pyx_(?!v_))|$")
+_IS_PATH = lazy_regex(r"[A-Za-z_]\w*(?:(?:\.|->|::)\w+)*")
+_TENSOR = lazy_regex(r"\0(\d+)\0")
+_NOT_CODE = lazy_regex(r'//.*|/\*(?s:.*?)\*/|"(?:\\.|[^"\\])*"|\'(?:\\.|[^\'\\])\'')
 
 
 class DescribedFrame(NamedTuple):

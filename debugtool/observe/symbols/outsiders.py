@@ -1,19 +1,19 @@
 """Who is at the other end of a thread's lock, pipe or socket, where that is none of the captured processes."""
 
 import os
-import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cache
 from typing import Literal
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Outsider
 from debugtool.target.linux import procfs
 from debugtool.target.linux.descriptors import Channel, End
 from debugtool.target.linux.open_files import OpenFiles, is_shared_between_hosts, open_files_of, shared_mappings_of
 
-_NO_FILE = re.compile(r"pipe:|socket:|anon_inode:\[(eventfd|eventpoll|signalfd|pidfd)")
-_TERMINAL = re.compile(r"/dev/(tty|pts/|ptmx|console)")
+_NO_FILE = lazy_regex(r"pipe:|socket:|anon_inode:\[(eventfd|eventpoll|signalfd|pidfd)")
+_TERMINAL = lazy_regex(r"/dev/(tty|pts/|ptmx|console)")
 
 
 class Outsiders:

@@ -1,19 +1,19 @@
 """From what was captured of a process to its entry in the model."""
 
 import platform
-import re
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from debugtool.knowledge.ranks import Placement, launch_of, master_of, own_name
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Needs, Process, Thread
 from debugtool.observe.capture.observed import ObservedProcess
 from debugtool.observe.capture.programs import ProgramSnapshot
 from debugtool.observe.symbols.needs import Holders, add_needs, add_tasks
 from debugtool.observe.symbols.resolver import Resolver, add_syscall
 
-_GEVENT_LOOP = re.compile(r"/gevent/lib(ev|uv)/_?core")
+_GEVENT_LOOP = lazy_regex(r"/gevent/lib(ev|uv)/_?core")
 
 
 class ProcessDescriber:

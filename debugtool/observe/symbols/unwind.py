@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.observe.capture.snapshot import RawThread
 from debugtool.target.binary.cfi import Reader, Rule, UnwindRow, UnwindTable
 from debugtool.target.binary.code import CodeMap, CodeRegion
@@ -31,13 +32,13 @@ _BINARY: dict[int, Callable[[int, int], int]] = {
 }
 
 # x86-64's calls: to an offset, and through a register or memory with each length of operand.
-_CALL = re.compile(
+_CALL = lazy_regex(
     rb"(?:\xe8....|\xff(?:[\x10-\x17\xd0-\xd7]|[\x14\x50-\x57].|\x54..|[\x15\x90-\x97]....|[\x14\x94].....))\Z",
     re.DOTALL,
 )
 _LONGEST_CALL = 7
 # sub $SIZE, %rsp
-_MAKES_ROOM = re.compile(rb"\x48(?:\x83\xec(.)|\x81\xec(....))", re.DOTALL)
+_MAKES_ROOM = lazy_regex(rb"\x48(?:\x83\xec(.)|\x81\xec(....))", re.DOTALL)
 _LONGEST_PROLOGUE, _MOST_PUSHED = 64, 12
 _RETURNS_FROM_SIGNAL = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05"  # mov $15, %rax; syscall
 # How GCC says that a function which realigns its stack has saved rbp where rbp points.

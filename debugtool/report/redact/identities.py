@@ -4,35 +4,36 @@ import ipaddress
 import re
 from collections.abc import Iterable, Set
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Host
 
-_WORD = re.compile(r"[A-Za-z0-9]+")
+_WORD = lazy_regex(r"[A-Za-z0-9]+")
 # A name can also start right after an escape, as in `%2Falice` or `\nnode7`.
-_WORD_OR_ESCAPE = re.compile(r"%(?:25){0,2}[2-7][0-9A-F]|\\[nrt]|\x1b\[[\d;]{0,20}m|[A-Za-z0-9]+")
-_DOMAIN = re.compile(r"(?:\.[A-Za-z][A-Za-z0-9-]{0,62}){2,8}(?![\w/])|\.(?:local|lan|internal|cluster)\b")
+_WORD_OR_ESCAPE = lazy_regex(r"%(?:25){0,2}[2-7][0-9A-F]|\\[nrt]|\x1b\[[\d;]{0,20}m|[A-Za-z0-9]+")
+_DOMAIN = lazy_regex(r"(?:\.[A-Za-z][A-Za-z0-9-]{0,62}){2,8}(?![\w/])|\.(?:local|lan|internal|cluster)\b")
 _FOLDER_END = r"(?![\w-]|\.\w)"
-_ANY_HOME = re.compile(r"(/(?:home\d?|Users|users)/)(\w+(?:[.-]\w+)*)")
-_CLOUD_HOST = re.compile(r"\b(?:ip|ec2)(?:-\d{1,3}){4}\b")
-_IPV4 = re.compile(r"(?<![\d.])\d{1,3}(?:\.\d{1,3}){3}(?!\d|\.\d)")
+_ANY_HOME = lazy_regex(r"(/(?:home\d?|Users|users)/)(\w+(?:[.-]\w+)*)")
+_CLOUD_HOST = lazy_regex(r"\b(?:ip|ec2)(?:-\d{1,3}){4}\b")
+_IPV4 = lazy_regex(r"(?<![\d.])\d{1,3}(?:\.\d{1,3}){3}(?!\d|\.\d)")
 # Only the ranges in use, since `c10::add` is a valid address too.
-_IPV6 = re.compile(r"(?<![\w:.])(?:[23][0-9a-f]{3}|f[cde][0-9a-f]{2})(?::[0-9a-f]{0,4}){2,7}(?!\w)", re.IGNORECASE)
-_BEFORE_VERSION = re.compile(
+_IPV6 = lazy_regex(r"(?<![\w:.])(?:[23][0-9a-f]{3}|f[cde][0-9a-f]{2})(?::[0-9a-f]{0,4}){2,7}(?!\w)", re.IGNORECASE)
+_BEFORE_VERSION = lazy_regex(
     r"(?:(?:version|release|driver|firmware|linux|cuda|cudnn|cublas|[nh]ccl|cann|rocm)\W{1,3}|[=<>~]=|[a-z0-9][-_]?)$",
     re.IGNORECASE,
 )
-_PORT = re.compile(r"\]?:\d{2,5}\b")
+_PORT = lazy_regex(r"\]?:\d{2,5}\b")
 
 # A name that is also an everyday word is replaced only where it is plainly used as a name.
-EVERYDAY_WORD = re.compile(
+EVERYDAY_WORD = lazy_regex(
     "admin|agent|build|builder|client|cluster|compute|container|data|debian|default|deploy|desktop|dev|device|docker"
     "|app|cpu|gpu|group|guest|head|host|jobs?|linux|local|login|main|master|model|node|python|rank|root|runner|server"
     "|service|slurm|test|tester|thread|torch|train|trainer|ubuntu|user|work|worker|workspace"
 )
 _BEFORE_NAME = {
-    "user": re.compile(r"(?:\b(?:user(?:name)?|logname|owner)\W{1,3}|~|-of-|/(?:scratch|u|tmp)/)$", re.IGNORECASE),
-    "host": re.compile(r"(?:(?:\bhost(?:name)?|\bnode|addr)\W{1,3}|\w@|://)$", re.IGNORECASE),
+    "user": lazy_regex(r"(?:\b(?:user(?:name)?|logname|owner)\W{1,3}|~|-of-|/(?:scratch|u|tmp)/)$", re.IGNORECASE),
+    "host": lazy_regex(r"(?:(?:\bhost(?:name)?|\bnode|addr)\W{1,3}|\w@|://)$", re.IGNORECASE),
 }
-_AFTER_NAME = {"user": re.compile(r"@\w"), "host": _PORT}
+_AFTER_NAME = {"user": lazy_regex(r"@\w"), "host": _PORT}
 _CONTEXT = 16
 
 

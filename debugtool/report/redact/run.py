@@ -19,6 +19,7 @@ from msgspec.structs import fields, replace
 
 from debugtool.knowledge.hosts import with_differences_only
 from debugtool.knowledge.names import base_name, short_function
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import (
     Collective,
     Failure,
@@ -59,8 +60,8 @@ _MARKED: dict[type[Struct], dict[str, _Kind]] = {
     Setup: {"packages": "version"},
     Run: {"versions": "version"},
 }
-_IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9]*")
-_PACKAGE = re.compile(r"-packages/(\w+)")
+_IDENTIFIER = lazy_regex(r"[A-Za-z][A-Za-z0-9]*")
+_PACKAGE = lazy_regex(r"-packages/(\w+)")
 
 
 def redact_run(run: Run) -> Run:

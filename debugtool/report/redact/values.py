@@ -14,6 +14,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from debugtool.knowledge.values import holders_of_values
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import PythonException, Run, Throw, Value
 from debugtool.report.redact.secrets import find_in_list, find_secrets, masked, merged
 from debugtool.report.redact.secrets.names import holds_secret
@@ -21,9 +22,9 @@ from debugtool.report.redact.secrets.values import MASK
 from debugtool.report.redact.secrets.variables import VariableSecrets, secrets_in
 
 # A string as Python or gdb quotes it, with only those escapes that both have.
-_STRING = re.compile(r"""(['"])(?:(?!\1)[^\\]|\\[\\'"nrtxuU0-3])*\1""")
+_STRING = lazy_regex(r"""(['"])(?:(?!\1)[^\\]|\\[\\'"nrtxuU0-3])*\1""")
 # Too short to be a key, or a fraction. Among 10,000 ranks most distinct values are such numbers.
-PLAIN_NUMBER = re.compile(r"-?(?:\d{1,7}|\d+\.\d+(?:e[-+]\d+)?)")
+PLAIN_NUMBER = lazy_regex(r"-?(?:\d{1,7}|\d+\.\d+(?:e[-+]\d+)?)")
 
 
 def mask_values(run: Run, variables: Iterable[tuple[str, str]] = ()) -> None:

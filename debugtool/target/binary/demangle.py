@@ -1,12 +1,13 @@
 """C++ names, demangled by the C++ runtime, and Rust names, by Rust's own demangler."""
 
 import ctypes
-import re
 from contextlib import suppress
 from functools import cache, lru_cache
 
+from debugtool.lazy_regex import lazy_regex
+
 # Rust's newer scheme, and its older one, which is that of C++ with a hash as the last part.
-_RUST = re.compile(r"_R[CMNXYIB]|_ZN.*17h[0-9a-f]{16}E(\.|$)")
+_RUST = lazy_regex(r"_R[CMNXYIB]|_ZN.*17h[0-9a-f]{16}E(\.|$)")
 
 
 @cache

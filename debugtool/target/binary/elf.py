@@ -15,6 +15,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.target.linux.raw_calls import memfd_create
 
 PT_LOAD = 1
@@ -23,10 +24,10 @@ PT_TLS = 7
 PT_GNU_EH_FRAME = 0x6474E550
 _SYMBOL = struct.Struct("<IBBHQQ")
 _FUNCTION_TYPES = (2, 10)
-_INTERPRETER = re.compile(r"(lib)?python[\d.]*[dmt]*(-dbg)?(\.so[\d.]*)?")
+_INTERPRETER = lazy_regex(r"(lib)?python[\d.]*[dmt]*(-dbg)?(\.so[\d.]*)?")
 _RUNTIMES = ("libc.so", "libc-2", "libpthread", "ld-linux", "ld-2", "libstdc++", "libgcc_s", "libffi", "[vdso]")
-_EXTENSION_SUFFIX = re.compile(rb"\.cpython-3(\d+[a-z]*)[-.]")
-_BUILD_ID_NOTE = re.compile(rb"\x04\0\0\0(.)\0\0\0\x03\0\0\0GNU\0", re.DOTALL)
+_EXTENSION_SUFFIX = lazy_regex(rb"\.cpython-3(\d+[a-z]*)[-.]")
+_BUILD_ID_NOTE = lazy_regex(rb"\x04\0\0\0(.)\0\0\0\x03\0\0\0GNU\0", re.DOTALL)
 _MOST_NOTE_BYTES = 4096
 _MOST_UNPACKED_BYTES = 256 << 20
 _CHUNK = 1 << 22

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.target.binary.cfi import RegisteredTable
 from debugtool.target.binary.code import CodeMap, CodeRegion, GeneratedCode
 from debugtool.target.linux import procfs
@@ -17,10 +18,10 @@ _MOST_TABLE_BYTES = 16 << 20
 _SCANNED_STACK_BYTES = 1 << 20
 _MOST_VARIABLE_BYTES = 1 << 16
 _TREE_NODE_WORDS, _TREE_DEPTH = 32, 8
-_COMMON_ENTRY = re.compile(rb"....\0\0\0\0[\x01\x03][z\0]", re.DOTALL)
-_POPS_AND_RETURNS = re.compile(rb"\x48\x83\xc4([\0-\x7f])\xc3")  # add $N, %rsp; ret
-_SETS_FRAME_POINTER = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\x55\x48\x89\xe5")  # endbr64; push %rbp; mov %rsp, %rbp
-_PERF_MAP_LINE = re.compile(r"(?:0x)?([0-9a-fA-F]+) (?:0x)?([0-9a-fA-F]+) (.+)")
+_COMMON_ENTRY = lazy_regex(rb"....\0\0\0\0[\x01\x03][z\0]", re.DOTALL)
+_POPS_AND_RETURNS = lazy_regex(rb"\x48\x83\xc4([\0-\x7f])\xc3")  # add $N, %rsp; ret
+_SETS_FRAME_POINTER = lazy_regex(rb"(?:\xf3\x0f\x1e\xfa)?\x55\x48\x89\xe5")  # endbr64; push %rbp; mov %rsp, %rbp
+_PERF_MAP_LINE = lazy_regex(r"(?:0x)?([0-9a-fA-F]+) (?:0x)?([0-9a-fA-F]+) (.+)")
 
 
 class _Function(NamedTuple):

@@ -3,11 +3,11 @@
 A symbolic tensor's shape cannot be read, nor the device of an array of an old jaxlib, such as 0.4.13.
 """
 
-import re
 import struct
 from itertools import pairwise
 from typing import NamedTuple
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.target.cpython.objects import PythonObjects
 from debugtool.target.tensors import DTYPES, device_name, read_tensor
 
@@ -20,11 +20,11 @@ _FORMATS = {
 
 _TORCH_BASES = ("torch._C.TensorBase", "torch._C._TensorBase")
 # The other classes of c10::TensorImpl, and these Python classes, compute their sizes when they are asked.
-_STORES_ITS_SIZES = re.compile(r"N3c1010TensorImplE|N2at\d+(Sparse(Csr)?|Q)TensorImplE")
+_STORES_ITS_SIZES = lazy_regex(r"N3c1010TensorImplE|N2at\d+(Sparse(Csr)?|Q)TensorImplE")
 _SYMBOLIC_TENSORS = {"FakeTensor", "FunctionalTensor", "NestedTensor"}
 
 _NUMPY_DIMENSIONS_AT, _NUMPY_SHAPE_AT, _NUMPY_DTYPE_AT, _SCALAR_TYPE_AT, _TYPE_NAME_AT = 24, 32, 56, 16, 24
-_JAX_DEVICE = re.compile(r"(?:TFRT_)?([A-Za-z]+)Device\(id=(\d+)")
+_JAX_DEVICE = lazy_regex(r"(?:TFRT_)?([A-Za-z]+)Device\(id=(\d+)")
 _JAX_DEVICE_WORDS = 64
 
 

@@ -1,12 +1,12 @@
 """The threads of a process that sleep in a call on a file, each with its path and mount. No such file is touched."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.target.linux import procfs
 from debugtool.target.linux.arch import HOST
 from debugtool.target.linux.mounts import MountEntry, mount_with, mounts_of
@@ -14,8 +14,8 @@ from debugtool.target.linux.mounts import MountEntry, mount_with, mounts_of
 PAGE_FAULT = "a page fault"
 _NO_SYSCALL, _AT_WORKING_DIRECTORY = -1, 2**32 - 100
 # A named pipe may lie on any mount, and has nothing to do with its server.
-_ON_A_PIPE = re.compile(r"pipe|fifo|wait_for_partner")
-_NO_STORAGE = re.compile(r"proc|sysfs|devtmpfs|devpts|tmpfs|ramfs|cgroup2?|debugfs|tracefs|mqueue|hugetlbfs")
+_ON_A_PIPE = lazy_regex(r"pipe|fifo|wait_for_partner")
+_NO_STORAGE = lazy_regex(r"proc|sysfs|devtmpfs|devpts|tmpfs|ramfs|cgroup2?|debugfs|tracefs|mqueue|hugetlbfs")
 _MOST_LINKS = 16
 
 

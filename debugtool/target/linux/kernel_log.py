@@ -5,8 +5,10 @@ import re
 import time
 from contextlib import suppress
 
+from debugtool.lazy_regex import lazy_regex
+
 DEVICE = "/dev/kmsg"
-_RECORD = re.compile(rb"^(\d+),\d+,(\d+),[^;\n]*;(.*)", re.MULTILINE)
+_RECORD = lazy_regex(rb"^(\d+),\d+,(\d+),[^;\n]*;(.*)", re.MULTILINE)
 # Higher priorities have the facility of a program, and any program that may write to the device can make those up.
 _KERNEL_PRIORITIES = 8
 _MOST_RECORDS = 1 << 18

@@ -1,7 +1,6 @@
 """A process's mounts, and the space that is left on them. Nothing here raises, or waits long for a stalled mount."""
 
 import os
-import re
 import select
 import subprocess
 import sys
@@ -12,12 +11,13 @@ from functools import cache, partial
 from typing import NamedTuple, TypeVar
 
 from debugtool.bounded import bounded
+from debugtool.lazy_regex import lazy_regex
 from debugtool.target.linux import own_children, procfs
 
-_SHARED_BETWEEN_HOSTS = re.compile(r"nfs4?|cifs|smb3|lustre|gpfs|beegfs|ceph|wekafs|panfs|9p|virtiofs|fuse\..+")
+_SHARED_BETWEEN_HOSTS = lazy_regex(r"nfs4?|cifs|smb3|lustre|gpfs|beegfs|ceph|wekafs|panfs|9p|virtiofs|fuse\..+")
 # The kernel answers for these from its own counters, with no server and no device to wait for.
-_LOCAL = re.compile(r"tmpfs|devtmpfs|hugetlbfs|overlay|ext[234]|xfs|btrfs|f2fs|zfs|vfat")
-_ESCAPE = re.compile(r"\\([0-7]{3})")
+_LOCAL = lazy_regex(r"tmpfs|devtmpfs|hugetlbfs|overlay|ext[234]|xfs|btrfs|f2fs|zfs|vfat")
+_ESCAPE = lazy_regex(r"\\([0-7]{3})")
 _PATIENCE, _PATIENCE_FOR_A_FILE = 1.0, 5.0
 _PRINT_STATVFS = "import os, sys; print(*os.statvfs(sys.argv[1]))"
 

@@ -11,6 +11,7 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.target.linux import procfs
 from debugtool.target.linux.descriptors import End
 from debugtool.target.linux.mounts import mount_with, mounts_of
@@ -18,8 +19,8 @@ from debugtool.target.linux.mounts import mount_with, mounts_of
 # A busy host has millions of open files, and a report is worth more than a name that is missing from it.
 # This is processor time, since a host that is short of that must still get through a few hundred processes.
 _LONGEST_SEARCH = 1.0
-_SHARED_MAPPING = re.compile(r"\S+ .w.s \S+ \S+ \d+ +/(?!dev/(?!shm/)|\[aio\])")
-_LOCK_LINE = re.compile(r"^lock:.* (?:POSIX|FLOCK|OFDLCK) +\w+ +(READ|WRITE) +(-?\d+) ", re.MULTILINE)
+_SHARED_MAPPING = lazy_regex(r"\S+ .w.s \S+ \S+ \d+ +/(?!dev/(?!shm/)|\[aio\])")
+_LOCK_LINE = lazy_regex(r"^lock:.* (?:POSIX|FLOCK|OFDLCK) +\w+ +(READ|WRITE) +(-?\d+) ", re.MULTILINE)
 
 
 class OpenFiles:

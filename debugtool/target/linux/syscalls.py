@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.target.linux import procfs
 from debugtool.target.linux.arch import HOST, Registers
 from debugtool.target.linux.descriptors import Channel, channels
@@ -23,7 +24,7 @@ _CONTENDED_MUTEX = 2
 _TIMER_ABSTIME = 1
 _INTERRUPTED = (-4, -512, -513, -514, -516)  # EINTR, and the kernel's own ERESTART codes
 _ARGUMENTS = ("rdi", "rsi", "rdx", "r10", "r8", "r9")
-_SYSCALL, _LOADS_NUMBER, _CODE_BEFORE = b"\x0f\x05", re.compile(rb"\xb8(.[\0\1])\0\0", re.DOTALL), 48
+_SYSCALL, _LOADS_NUMBER, _CODE_BEFORE = b"\x0f\x05", lazy_regex(rb"\xb8(.[\0\1])\0\0", re.DOTALL), 48
 STANDARD_INPUT = "standard input"
 # In place of a system call, for the threads of a process that a signal has stopped.
 STOPPED = "stopped"

@@ -4,7 +4,6 @@ A run from logs or from a core has none of this, so no loop or branch is named t
 """
 
 import ast
-import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -16,6 +15,7 @@ from debugtool.knowledge.threads import communicating_thread
 from debugtool.knowledge.unwritten_files import unwritten_file_error
 from debugtool.knowledge.waits import recognise_waits
 from debugtool.knowledge.words import shorten
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Frames, Process, Run, SourceBlock
 from debugtool.observe.capture.hints.syntax import nodes_in, scope_at
 from debugtool.observe.capture.source import source_lines
@@ -23,7 +23,7 @@ from debugtool.observe.capture.source import source_lines
 _MOST_LINES = 200
 _MOST_JUMPS = 8
 _LONGEST_HEADER = 120
-_CLEAN_EXIT = re.compile(r"(?:sys\.exit|os\._exit|exit|quit|raise SystemExit)(?:\(0?\))?")
+_CLEAN_EXIT = lazy_regex(r"(?:sys\.exit|os\._exit|exit|quit|raise SystemExit)(?:\(0?\))?")
 Jump = Literal["break", "continue", "return", "exit"]
 _JUMPS: dict[type, Jump] = {
     ast.Break: "break",

@@ -1,14 +1,14 @@
 """Whether the code that waits for a child expects it to fail, as code does that tries a library in a subprocess."""
 
 import ast
-import re
 from collections.abc import Callable, Iterable
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.observe.capture.hints.syntax import name_of, nodes_in, scope_at, spans
 from debugtool.target.cpython.frames import PythonThread
 
-_RUNS_CHILDREN = re.compile(r"/python\d\.\d+t?/(?:subprocess\.py|multiprocessing/|concurrent/futures/)")
-_WAITS_FOR_THEM = re.compile(r"/python\d\.\d+t?/(?:selectors|threading)\.py")
+_RUNS_CHILDREN = lazy_regex(r"/python\d\.\d+t?/(?:subprocess\.py|multiprocessing/|concurrent/futures/)")
+_WAITS_FOR_THEM = lazy_regex(r"/python\d\.\d+t?/(?:selectors|threading)\.py")
 # A thread that is at one of these calls need not have a frame in those modules.
 _CALLS_AROUND_A_CHILD = ("system", "start", "join")
 _STATUS_ATTRIBUTES = ("returncode", "exitcode")

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable
 from typing import Literal
 
 from debugtool.knowledge.loops import parse
+from debugtool.lazy_regex import lazy_regex
 from debugtool.observe.capture.hints.syntax import name_of, nodes_in, scope_at, spans
 
 ExitFate = Literal["ends_process", "caught", "unknown"]
 
 _EXIT_CLASSES = ("SystemExit", "BaseException")
 # Most files need not be parsed.
-_MAY_CATCH = re.compile(r"SystemExit|BaseException|except\s*:")
+_MAY_CATCH = lazy_regex(r"SystemExit|BaseException|except\s*:")
 
 
 def fate_of_exit(calls: Iterable[tuple[str, str, int, bool]], source_of: Callable[[str], str]) -> ExitFate:

@@ -2,11 +2,11 @@
 
 import ast
 import builtins
-import re
 from collections.abc import Callable
 from functools import lru_cache
 
 from debugtool.knowledge.loops import CLOCKS, loop_at, parse
+from debugtool.lazy_regex import lazy_regex
 from debugtool.observe.capture.hints.handovers import HANDOVERS
 from debugtool.observe.capture.hints.syntax import Function, name_of, nodes_in, scope_at, with_callees
 
@@ -15,7 +15,7 @@ _REPORTS = frozenset({
     *("close", "add_scalar", "sendto", "is_set", "wait", "sleep"),
     *("format", "join", "encode", "isoformat", "memory_info"),
 })  # fmt: skip
-_FILE_CALLS = re.compile("open|write|touch|save|dump|copy|move|rename|replace|link|mk|make|remove|system|run")
+_FILE_CALLS = lazy_regex("open|write|touch|save|dump|copy|move|rename|replace|link|mk|make|remove|system|run")
 
 
 def only_reports(source: str, line: int, is_library: Callable[[str], bool]) -> bool:

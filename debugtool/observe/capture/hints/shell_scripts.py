@@ -7,12 +7,13 @@ import re
 from typing import TYPE_CHECKING, NamedTuple
 
 from debugtool.knowledge.names import base_name
+from debugtool.lazy_regex import lazy_regex
 
 if TYPE_CHECKING:
     from debugtool.model import OnFailure
 
-_HERE_DOCUMENT = re.compile(r"(<<-?\s*['\"]?(\w+)['\"]?[^\n]*\n).*?^\s*\2$", re.DOTALL | re.MULTILINE)
-_TOKEN = re.compile(
+_HERE_DOCUMENT = lazy_regex(r"(<<-?\s*['\"]?(\w+)['\"]?[^\n]*\n).*?^\s*\2$", re.DOTALL | re.MULTILINE)
+_TOKEN = lazy_regex(
     r"""\#[^\n]*
     | (?P<operator> \|\| | && | \|&? | ;;? | &(?!>) | [\n()] )
     | (?P<word> (?: '[^']*' | "(?:\\.|[^"\\])*" | \\. | [<>]& | &> | \$\{[^}]*\} | [^\s;&|()'"\\] )+ )""",
@@ -21,7 +22,7 @@ _TOKEN = re.compile(
 _KEYWORDS = ("if", "elif", "then", "else", "fi", "!", "{", "}", "do")
 _ENDS_OF_BLOCKS = ("fi", "}", "done", "esac", "else", "elif")
 # A branch with only these commands neither ends the script nor keeps the failure for later.
-_HARMLESS = re.compile(r"true|:|echo|printf|continue|pip[\d.]*|uv|conda")
+_HARMLESS = lazy_regex(r"true|:|echo|printf|continue|pip[\d.]*|uv|conda")
 
 
 class _Command(NamedTuple):

@@ -1,16 +1,16 @@
 """Whether a wait is one that a signal from another process is meant to end, going by the user's handlers."""
 
 import ast
-import re
 from collections.abc import Iterable
 from functools import lru_cache
 
 from debugtool.knowledge.loops import functions_in, lasting_stores, loop_at, parse
+from debugtool.lazy_regex import lazy_regex
 from debugtool.observe.capture.hints.handovers import HANDOVERS
 from debugtool.observe.capture.hints.syntax import name_of, with_callees
 
 # The signals by which one program tells another to go on. SIGTERM and SIGINT are left out, since they end a job.
-_MESSAGE = re.compile(r"\bSIG(USR[12]|HUP|CONT|IO|RTMIN)\b|\b(signal|sigwait\w*)\([\[{(]?(10|12|1|18|29|34)\b")
+_MESSAGE = lazy_regex(r"\bSIG(USR[12]|HUP|CONT|IO|RTMIN)\b|\b(signal|sigwait\w*)\([\[{(]?(10|12|1|18|29|34)\b")
 
 
 def awaits_signal(source: str, line: int, syscall: str | None, sources: Iterable[str]) -> bool:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Consumer
 from debugtool.model.resources import ConsumerKind
 from debugtool.target.linux.procfs import printable
@@ -14,8 +15,8 @@ from debugtool.target.linux.procfs import printable
 NEARLY_ALL = 0.8
 _MOST_CONSUMERS = 5
 _DELETED = " (deleted)"
-_ENDING = re.compile(r"\.[A-Za-z]\w{0,11}$")
-_STEM = re.compile(r"[A-Za-z_.-]{0,3}")
+_ENDING = lazy_regex(r"\.[A-Za-z]\w{0,11}$")
+_STEM = lazy_regex(r"[A-Za-z_.-]{0,3}")
 
 
 class Item(NamedTuple):

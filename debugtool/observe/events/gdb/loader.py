@@ -1,15 +1,15 @@
 """The loader's own exit, which libc's `exit` has no part in. `--catch-throw` sets a breakpoint there."""
 
-import re
 from itertools import pairwise
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.target.binary.cfi import UnwindTable
 from debugtool.target.binary.code import CodeMap, CodeRegion
 from debugtool.target.linux import procfs
 from debugtool.target.linux.arch import HOST, X86_64
 
 # It puts the number of exit_group in a register, and makes a system call, with a `hlt` for the case that this returns.
-_LOADS_NUMBER = re.compile(rb"[\xb8-\xbf]\xe7\0\0\0")
+_LOADS_NUMBER = lazy_regex(rb"[\xb8-\xbf]\xe7\0\0\0")
 _SYSTEM_CALL, _HALT = b"\x0f\x05", b"\xf4"
 _LONGEST_EXIT = 128
 # The stack around the one that called `_exit`, in which the list of the message's parts lay.

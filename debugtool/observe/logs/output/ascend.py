@@ -1,9 +1,9 @@
 """The error reports that CANN appends to an exception, such as `EI0006: [PID: 7] 2025-04-08-18:07:20.444.436 ...`."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from debugtool.knowledge.frameworks.ascend import REPORT
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import LogExcerpt
 from debugtool.observe.logs import cann
 from debugtool.observe.logs.output.messages import Message
@@ -12,7 +12,7 @@ from debugtool.observe.logs.process_table import LogWriters
 from debugtool.observe.logs.sources import LogObservation
 from debugtool.observe.logs.sources.ascend_codes import CODES, NEXT_STEPS
 
-_REPORT = re.compile(r"\bE[A-Z\d]\d{4}\)?:? (?:\[PID: ?(?P<pid>\d{1,10})\] )?(?P<time>\d{4}-\d\d-\d\d-[\d:.]{8,16})?")
+_REPORT = lazy_regex(r"\bE[A-Z\d]\d{4}\)?:? (?:\[PID: ?(?P<pid>\d{1,10})\] )?(?P<time>\d{4}-\d\d-\d\d-[\d:.]{8,16})?")
 
 
 def read(messages: Sequence[Message], writers: Writers, table: LogWriters) -> Iterator[LogObservation]:

@@ -9,6 +9,7 @@ from debugtool.knowledge.errors import meaning_of_text
 from debugtool.knowledge.frameworks.facts import Fault
 from debugtool.knowledge.frameworks.nccl import PEER_HOST
 from debugtool.knowledge.words import headline
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import LogExcerpt, Process
 from debugtool.observe.capture.faults import signal_name
 from debugtool.observe.logs.output.messages import Message
@@ -17,13 +18,13 @@ from debugtool.observe.logs.process_table import LogWriters
 from debugtool.observe.logs.sources import LogObservation
 
 SOURCE = "Error"
-_EXCEPTION = re.compile(r"((?:[A-Za-z_]\w*\.)*[A-Z]\w*(?:Error|Exception)): (.*)")
-_FROM_NCCL = re.compile(r"NCCL WARN |Last error:|NCCL error|nccl\w+Error: |watchdog thread terminated|hit async error")
-_ENDS_THE_WATCHDOG = re.compile(
+_EXCEPTION = lazy_regex(r"((?:[A-Za-z_]\w*\.)*[A-Z]\w*(?:Error|Exception)): (.*)")
+_FROM_NCCL = lazy_regex(r"NCCL WARN |Last error:|NCCL error|nccl\w+Error: |watchdog thread terminated|hit async error")
+_ENDS_THE_WATCHDOG = lazy_regex(
     r"watchdog thread terminated with exception: (CUDA|HIP) error|Aborting process on rank \d+ due to error"
 )
-_LATE_RANKS = re.compile(r"Ranks? ([\d, ]{1,200}) failed to pass monitoredBarrier")
-_SUMMARY = re.compile(r"host +: (\S+)\s+rank +: (\d{1,7}) \(local_rank: \d+\)\s+exitcode +: (-?\d{1,3}) ")
+_LATE_RANKS = lazy_regex(r"Ranks? ([\d, ]{1,200}) failed to pass monitoredBarrier")
+_SUMMARY = lazy_regex(r"host +: (\S+)\s+rank +: (\d{1,7}) \(local_rank: \d+\)\s+exitcode +: (-?\d{1,3}) ")
 # The watchdog ends a victim with the one, and the launcher with the other.
 _SIGNALS_OF_VICTIMS = (6, 15)
 _SHOWN = 3

@@ -7,13 +7,14 @@ from debugtool.knowledge.devices import IN_A_KERNEL, fault_in, texts_of
 from debugtool.knowledge.frameworks import KNOWN
 from debugtool.knowledge.frameworks.cuda import KERNEL_MESSAGE
 from debugtool.knowledge.names import base_name, short_function
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import LogExcerpt, Process
 from debugtool.observe.logs.output.messages import Message
 from debugtool.observe.logs.output.writers import Writers
 from debugtool.observe.logs.process_table import LogWriters
 from debugtool.observe.logs.sources import LogObservation
 
-_ASSERT = re.compile(
+_ASSERT = lazy_regex(
     r"(?P<file>[^\s:\0]{1,500}):(?P<line>\d{1,9}): (?P<kernel>[^\n\0]{0,2000}?): "
     r"block: \[[\d,]+\], thread: \[[\d,]+\] Assertion `(?P<condition>[^\n\0]{1,1000}?)` failed"
 )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.observe.logs.logfile import LogFile, Needle
 
 _NEEDLES = (
@@ -25,21 +26,21 @@ _NEEDLES = (
     Needle(b": [PID: "),
 )
 
-_COLOURS = re.compile(r"\x1b?\[[\d;]{1,12}m(?![\w\]]*\])|\x1b\[[\d;]*[A-Za-z]")
+_COLOURS = lazy_regex(r"\x1b?\[[\d;]{1,12}m(?![\w\]]*\])|\x1b\[[\d;]*[A-Za-z]")
 # A writer that is cut off in the middle of a line leaves the next one's start there.
-_GLUED = re.compile(r"(?=\[rank\d+\]:)|(?<=[^:\s\]])(?=\[[EWF]\d* (?:[\d:.]+ )?\w+\.cpp:\d+\])")
-_RANK = re.compile(r"\[rank(\d{1,7})\]: ?")
-_NCCL_WRITER = re.compile(r"([\w.-]{1,255}):(\d{1,10}):\d{1,10} \[\d+\] (?:\S+:\d+ (?:\(\w+\) )?)?NCCL (?:WARN|INFO) ")
-_ACTOR = re.compile(r"\(([^()]{0,120}?)\bpid=(\d{1,10})(?:, ip=([\w.:]+))?[^()]{0,80}\) ?")
-_ACTOR_RANK = re.compile(r"(?:\brank=|^Worker_TP)(\d{1,7})(?:\]|,? |$)")
-_SERVER_RANK = re.compile(r"\[[\d :.,-]{8,30} TP(\d{1,7})\] ")
+_GLUED = lazy_regex(r"(?=\[rank\d+\]:)|(?<=[^:\s\]])(?=\[[EWF]\d* (?:[\d:.]+ )?\w+\.cpp:\d+\])")
+_RANK = lazy_regex(r"\[rank(\d{1,7})\]: ?")
+_NCCL_WRITER = lazy_regex(r"([\w.-]{1,255}):(\d{1,10}):\d{1,10} \[\d+\] (?:\S+:\d+ (?:\(\w+\) )?)?NCCL (?:WARN|INFO) ")
+_ACTOR = lazy_regex(r"\(([^()]{0,120}?)\bpid=(\d{1,10})(?:, ip=([\w.:]+))?[^()]{0,80}\) ?")
+_ACTOR_RANK = lazy_regex(r"(?:\brank=|^Worker_TP)(\d{1,7})(?:\]|,? |$)")
+_SERVER_RANK = lazy_regex(r"\[[\d :.,-]{8,30} TP(\d{1,7})\] ")
 # Slurm's, Open MPI's and Hydra's number of the task, and torchrun's of the rank on its host.
-_TASK = re.compile(r" *(\d{1,7}): |\[\d+,(\d{1,7})\]<std\w+>: ?|\[(\d{1,7})\] ")
-_LOCAL = re.compile(r"\[(?!rank\d)[A-Za-z_]+(\d{1,4})\]:")
-_HOST = re.compile(r"((?:[A-Za-z][\w.-]*\d[\w.-]*|\d{1,3}(?:\.\d{1,3}){3})): (?=\S)")
-_STAMP = re.compile(r"\[?\d{4}-\d\d-\d\d[T ][\d:.,]{8,18}(?:Z|[+-]\d\d:?\d\d)?\]? ")
-_CONTINUATION = re.compile(r"Last error:|nccl\w+Error: ")
-_CLOCK = re.compile(r"(?<![\d:])(\d\d):(\d\d):(\d\d(?:[.,]\d+)?)")
+_TASK = lazy_regex(r" *(\d{1,7}): |\[\d+,(\d{1,7})\]<std\w+>: ?|\[(\d{1,7})\] ")
+_LOCAL = lazy_regex(r"\[(?!rank\d)[A-Za-z_]+(\d{1,4})\]:")
+_HOST = lazy_regex(r"((?:[A-Za-z][\w.-]*\d[\w.-]*|\d{1,3}(?:\.\d{1,3}){3})): (?=\S)")
+_STAMP = lazy_regex(r"\[?\d{4}-\d\d-\d\d[T ][\d:.,]{8,18}(?:Z|[+-]\d\d:?\d\d)?\]? ")
+_CONTINUATION = lazy_regex(r"Last error:|nccl\w+Error: ")
+_CLOCK = lazy_regex(r"(?<![\d:])(\d\d):(\d\d):(\d\d(?:[.,]\d+)?)")
 
 
 class WriterLabel(NamedTuple):

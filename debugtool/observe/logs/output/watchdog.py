@@ -10,25 +10,26 @@ from dataclasses import dataclass
 
 from debugtool.knowledge.collectives import DEFAULT_GROUP, UNKNOWN
 from debugtool.knowledge.frameworks.nccl import WATCHDOG
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Collective, LogExcerpt
 from debugtool.observe.logs.output.messages import Message
 from debugtool.observe.logs.output.writers import IN_GROUP, IN_NAMED_GROUP, Writers
 from debugtool.observe.logs.process_table import LogWriters
 from debugtool.observe.logs.sources import LogObservation
 
-_TIMEOUT = re.compile(
+_TIMEOUT = lazy_regex(
     r"(?:timeout:|\] Work) Work[NH]CCL\(SeqNum=(\d{1,18}), OpType=(\w+), "
     r"(?:NumelIn=(\d{1,18}),|TensorShape=\[\[?([\d, ]{0,200})\])?"
 )
-_UNNUMBERED_TIMEOUT = re.compile(
+_UNNUMBERED_TIMEOUT = lazy_regex(
     rf"{IN_NAMED_GROUP.pattern} (?:Operation timed out after|Aborting process (?:on rank \d+ )?due to timeout)"
 )
-_PROGRESS = re.compile(
+_PROGRESS = lazy_regex(
     r"[Ll]ast enqueued (?:[NH]CCL )?work: (-?\d{1,20}), last completed (?:[NH]CCL )?work: (-?\d{1,20})(?!\d)"
 )
-_FAILED = re.compile(r"(?:at (?:NCCL )?work|sequence id): (\d{1,18})")
-_STUCK = re.compile(r"watchdog got stuck for (\d+) seconds")
-_LAUNCHER_ENDS = re.compile(r"closing signal|ChildFailedError|Root Cause \(first|srun: error: |slurmstepd: error: ")
+_FAILED = lazy_regex(r"(?:at (?:NCCL )?work|sequence id): (\d{1,18})")
+_STUCK = lazy_regex(r"watchdog got stuck for (\d+) seconds")
+_LAUNCHER_ENDS = lazy_regex(r"closing signal|ChildFailedError|Root Cause \(first|srun: error: |slurmstepd: error: ")
 # Sends and receives are counted apart from collectives, and a coalesced operation may be either.
 _POINT_TO_POINT = ("send", "recv", "recvanysource", "coalesced")
 _SHOWN, _KEPT = 3, 40

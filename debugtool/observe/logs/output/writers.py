@@ -1,25 +1,25 @@
 """Which rank wrote a line of a job's output. Lines that show both a rank and a launcher's label tie the two."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 
 from debugtool.knowledge.collectives import DEFAULT_GROUP
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Process
 from debugtool.observe.logs.output.messages import Message, WriterLabel
 from debugtool.observe.logs.process_table import LogWriters
 
 # `Rank N` counts within the process group. Before torch 2.2, no line says which group that is.
-IN_GROUP = re.compile(
+IN_GROUP = lazy_regex(
     r"\[(?:PG (?:ID )?(?P<id>\d+)(?: PG GUID (?P<guid>[^ (]+))?(?P<rest>[^\]]*?) )?Rank (?P<rank>\d{1,7})\]"
 )
 # The same, as the backend of torch 2.15 and later says it.
-IN_NAMED_GROUP = re.compile(r"\[TC\]\[rank=(?P<rank>\d{1,7})\]\[name=(?P<name>[^\]]{1,200})\]")
-ASKS_FOR_ID = re.compile(r"\[(\d{1,7})\] is setting up NCCL communicator")
-_JOINED = re.compile(r" rank (\d{1,7}) n[rR]anks (\d{1,7}) .*Init (?:START|COMPLETE)")
-_OWN_ADDRESS = re.compile(r"INFO Bootstrap ?: Using [\w.-]+:([\w.:]+)<")
-_BY_TORCHRUN = re.compile(r"distributed[./]elastic|Root Cause \(first")
-_ASCEND_RANK = re.compile(r"\(PID: ?(\d{1,10}), Device: ?\d+, RankID: ?(\d{1,7})\)")
+IN_NAMED_GROUP = lazy_regex(r"\[TC\]\[rank=(?P<rank>\d{1,7})\]\[name=(?P<name>[^\]]{1,200})\]")
+ASKS_FOR_ID = lazy_regex(r"\[(\d{1,7})\] is setting up NCCL communicator")
+_JOINED = lazy_regex(r" rank (\d{1,7}) n[rR]anks (\d{1,7}) .*Init (?:START|COMPLETE)")
+_OWN_ADDRESS = lazy_regex(r"INFO Bootstrap ?: Using [\w.-]+:([\w.:]+)<")
+_BY_TORCHRUN = lazy_regex(r"distributed[./]elastic|Root Cause \(first")
+_ASCEND_RANK = lazy_regex(r"\(PID: ?(\d{1,10}), Device: ?\d+, RankID: ?(\d{1,7})\)")
 
 
 class Writers:

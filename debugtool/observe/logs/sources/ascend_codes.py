@@ -3,6 +3,8 @@
 import re
 from typing import Literal, NamedTuple
 
+from debugtool.lazy_regex import lazy_regex
+
 # A bare number may be a pid, a task's id or a size.
 _AS_RESULT = r"(?i:code|result|ret|error|err|errno|status|failed)\W{0,4}(?:is\W{1,2})?"
 
@@ -22,7 +24,7 @@ def _code(
 ) -> ErrorCode:
     """Returns an entry of `CODES`. `words` is how the log puts the error where it leaves the code out."""
     spelled = rf"{_AS_RESULT}{name}\b" if name.isdecimal() else rf"\b{name}\b"
-    return ErrorCode(name, re.compile(f"{spelled}|{words}" if words else spelled), meaning, stance, module)
+    return ErrorCode(name, lazy_regex(f"{spelled}|{words}" if words else spelled), meaning, stance, module)
 
 
 UCE_CODES = (
@@ -50,7 +52,7 @@ CODES = (
     _code("EI0006", "setting up a socket to a peer timed out", "victim", "HCCL", r"(?i:get socket timeout)"),
     ErrorCode(
         "EI9999",
-        re.compile("hccl fftsplus task timeout"),
+        lazy_regex("hccl fftsplus task timeout"),
         "an HCCL task timed out, so a peer did not reach the same collective in time",
         "victim",
         "HCCL",
@@ -79,4 +81,4 @@ NEXT_STEPS = {
     "stopped": "Look at the rank that had the UCE.",
 }
 OTHER_MODULE = "Start from the first of these lines; later errors usually follow from it."
-SYSTEM_ERROR = re.compile(r"(?i)\bsystem error")
+SYSTEM_ERROR = lazy_regex(r"(?i)\bsystem error")

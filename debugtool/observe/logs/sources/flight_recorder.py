@@ -1,12 +1,12 @@
 """The files into which torch's Flight Recorder dumps each rank's recent collectives."""
 
-import re
 from collections.abc import Sequence
 
 import msgspec
 
 from debugtool.knowledge.frameworks.torch import FLIGHT_RECORDER
 from debugtool.knowledge.words import ranks_label
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Collective, LogExcerpt
 from debugtool.observe.logs.logfile import LogFile
 from debugtool.observe.logs.process_table import LogWriters
@@ -15,7 +15,7 @@ from debugtool.observe.logs.sources import LogObservation
 
 # The default buffer of 2,000 entries takes about 1 MB.
 LARGEST_DUMP = 8 << 20
-_RANK = re.compile(r"(\d{1,7})(?:\.\w+)?$")
+_RANK = lazy_regex(r"(\d{1,7})(?:\.\w+)?$")
 _SIGNS = (b"pg_config", b"collective_seq_id", b"profiling_name")
 _SHOWN_FRAMES = 6
 

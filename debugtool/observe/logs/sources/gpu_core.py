@@ -8,16 +8,17 @@ from collections.abc import Iterator, Sequence
 from debugtool.knowledge.devices import fault_in
 from debugtool.knowledge.frameworks.cuda import GPU_CORE
 from debugtool.knowledge.names import base_name, short_function
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import LogExcerpt, Process
 from debugtool.observe.logs.logfile import LogFile
 from debugtool.observe.logs.process_table import LogWriters
 from debugtool.observe.logs.sources import LogObservation
 from debugtool.target import gdb
 
-_NAME = re.compile(r"core_(\d{1,12})_(.+)_(\d{1,10})\.nvcudmp")
-_EXCEPTION = re.compile(r"^CUDA Exception: (.+)|signal CUDA_EXCEPTION_\d+, ([^.\n]+)", re.MULTILINE)
-_TRIGGERED = re.compile(r"triggered at PC 0x\w+ .*\(([^()\s]+):(\d+)\)$", re.MULTILINE)
-_FRAME = re.compile(r"^#\d+ +(?:0x\w+ in )?(.+?)(<<<.*>>>)? \(.*?\)(?: at (\S+):(\d+))?(?: in .*)?$", re.MULTILINE)
+_NAME = lazy_regex(r"core_(\d{1,12})_(.+)_(\d{1,10})\.nvcudmp")
+_EXCEPTION = lazy_regex(r"^CUDA Exception: (.+)|signal CUDA_EXCEPTION_\d+, ([^.\n]+)", re.MULTILINE)
+_TRIGGERED = lazy_regex(r"triggered at PC 0x\w+ .*\(([^()\s]+):(\d+)\)$", re.MULTILINE)
+_FRAME = lazy_regex(r"^#\d+ +(?:0x\w+ in )?(.+?)(<<<.*>>>)? \(.*?\)(?: at (\S+):(\d+))?(?: in .*)?$", re.MULTILINE)
 _MOST_CORES, _SHOWN, _PATIENCE = 4, 8, 60.0
 # cuda-gdb fails on the core of an assert, and would leave a core file of its own in the user's folder.
 _SETTINGS = ("set width 0", "maint set internal-error corefile no")

@@ -1,12 +1,12 @@
 """HCCL's lines about a failed task, which name the rank that it waited for."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
 from debugtool.knowledge.words import ranks_label
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import LogExcerpt, Process, ProcessKey
 from debugtool.observe.logs import cann
 from debugtool.observe.logs.cann import CannEntry
@@ -15,10 +15,10 @@ from debugtool.observe.logs.process_table import LogWriters
 from debugtool.observe.logs.sources import LogObservation
 
 _WORLD = "hccl_world_group"
-_REMOTE = re.compile(r"remote rank:? ?\[(\d{1,7})\]")
-_GROUP = re.compile(r"(?:group:|identifier)\[([^\]]+)\]")
-_OWN = re.compile(r"(?:rankId:?|\], rank)\[(\d{1,7})\]")
-_SIZE = re.compile(r"(?:rankSize|:ranks)\[(\d{1,7})\]")
+_REMOTE = lazy_regex(r"remote rank:? ?\[(\d{1,7})\]")
+_GROUP = lazy_regex(r"(?:group:|identifier)\[([^\]]+)\]")
+_OWN = lazy_regex(r"(?:rankId:?|\], rank)\[(\d{1,7})\]")
+_SIZE = lazy_regex(r"(?:rankSize|:ranks)\[(\d{1,7})\]")
 _MOST_ENTRIES, _SHOWN = 64, 4
 # Tasks that fail within this many seconds of the first are the same stall, on other streams.
 _SAME_STALL = 60.0

@@ -1,12 +1,12 @@
 """HCCL's lines about a link to another device: one that was never set up, waited on in vain, or gave up sending."""
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from debugtool.knowledge.family import grouped
 from debugtool.knowledge.frameworks.ascend import LINKS
 from debugtool.knowledge.words import listed, process_label
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import LogExcerpt, Process
 from debugtool.observe.logs import cann
 from debugtool.observe.logs.ascend_devices import Device, devices_in, listed_ports
@@ -16,12 +16,12 @@ from debugtool.observe.logs.process_table import LogWriters
 from debugtool.observe.logs.sources import LogObservation
 
 # A row of the table LINK_ERROR_INFO starts with the other end's address and rank.
-_TABLE_ROW = re.compile(r"\| +([\da-fA-F.:]{3,45})\((\d{1,7})\) +\|.*\| +(?:no connect|time out|connecting) +\|")
-_PEER_TO_PEER = re.compile(r"connected p2p timeout.*remote physic id:(\d{1,3})")
-_TRANSPORT = re.compile(r"Transport init error.*remoteUserrank\[(\d{1,7})\](?:-remoteIpAddr\[([^\]/]+)/(\d{1,3})\])?")
-_NOTIFY_WAIT = re.compile(r"type:NOTIFY WAIT, localRank:\d+, remoteRank:(\d{1,7}),")
-_GROUP = re.compile(r"\bgroup:([\w-]+)")
-_COMPLETION = re.compile(r"cqe err(?:or)? status\[(\d{1,3})\].*[iI]p:?\[([\da-fA-F.:]{3,45})\]")
+_TABLE_ROW = lazy_regex(r"\| +([\da-fA-F.:]{3,45})\((\d{1,7})\) +\|.*\| +(?:no connect|time out|connecting) +\|")
+_PEER_TO_PEER = lazy_regex(r"connected p2p timeout.*remote physic id:(\d{1,3})")
+_TRANSPORT = lazy_regex(r"Transport init error.*remoteUserrank\[(\d{1,7})\](?:-remoteIpAddr\[([^\]/]+)/(\d{1,3})\])?")
+_NOTIFY_WAIT = lazy_regex(r"type:NOTIFY WAIT, localRank:\d+, remoteRank:(\d{1,7}),")
+_GROUP = lazy_regex(r"\bgroup:([\w-]+)")
+_COMPLETION = lazy_regex(r"cqe err(?:or)? status\[(\d{1,3})\].*[iI]p:?\[([\da-fA-F.:]{3,45})\]")
 # A socket fails before the transport that was being set up over it does.
 _SOCKET = b"[Recv][RaSocket]"
 _NEEDLES = (b") ", b"p2p timeout", b"Transport init error", b"[TaskException]", b"cqe err", _SOCKET)

@@ -1,9 +1,9 @@
 """An uncorrectable memory error (UCE) on one device, and the forced stop of the other ranks that follows it."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from debugtool.knowledge.frameworks.ascend import FORCE_STOP, UCE
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import LogExcerpt, ProcessKey
 from debugtool.observe.logs import cann
 from debugtool.observe.logs.logfile import LogFile
@@ -13,7 +13,7 @@ from debugtool.observe.logs.sources.ascend_codes import NEXT_STEPS, STOPPED, UCE
 
 _NEEDLES = (b"UCEE", b"UCE E", b"UCE e", b"50705", b"ForceStop", b"FORCE STOP", b"107022")
 # A traceback also quotes source lines, such as the test for "UCEError" in a handler.
-_RAISED = re.compile(r"(?:\[rank\d+\]: )?[\w.]*Error: ")
+_RAISED = lazy_regex(r"(?:\[rank\d+\]: )?[\w.]*Error: ")
 
 
 def read(logs: Sequence[LogFile], table: LogWriters) -> Iterator[LogObservation]:

@@ -1,20 +1,20 @@
 """The end of the file into which a launcher sent one worker's output, such as msrun's worker_N.log."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from debugtool.knowledge.errors import meaning_of_text
 from debugtool.knowledge.words import headline
+from debugtool.lazy_regex import lazy_regex
 from debugtool.model import LogExcerpt
 from debugtool.observe.logs.logfile import LogFile
 from debugtool.observe.logs.process_table import LogWriters
 from debugtool.observe.logs.sources import LogObservation
 
 _SHOWN, _SEARCHED = 20, 300
-_PREFIX = re.compile(r"\[rank\d+\]: ?")
-_EXCEPTION = re.compile(r"([A-Za-z_][\w.]*)(?:: ?(.*))?")
+_PREFIX = lazy_regex(r"\[rank\d+\]: ?")
+_EXCEPTION = lazy_regex(r"([A-Za-z_][\w.]*)(?:: ?(.*))?")
 # A traceback that the program printed and then ran on from is not what ended it.
-_OUTERMOST = re.compile(r", in (<module>|_run_module_as_main|_bootstrap)$")
+_OUTERMOST = lazy_regex(r", in (<module>|_run_module_as_main|_bootstrap)$")
 _NEAR_THE_END = 40
 
 

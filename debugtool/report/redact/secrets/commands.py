@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.report.redact.secrets.values import (
     QUOTES,
     WORD_QUOTE,
@@ -40,7 +41,7 @@ _LETTERS = {
 # By position, or as the second half of a word. The value follows the match.
 _WORD = r"""[^\s'"\0,|;&]{1,200}"""
 _READS_A_SECRET = "--password-stdin|sudo -S|chpasswd|kinit|--with-token"
-_BEFORE_SECRET = re.compile(
+_BEFORE_SECRET = lazy_regex(
     rf"(?<![\w.-])(?=\w\w)(?:(?:wandb|vault|swanlab){_NEXT}login(?:{_NEXT}--\w+(?:={_WORD})?){{0,4}}{_GAP}(?!['\"\0]?-)"
     rf"|htpasswd{_NEXT}-\w{{0,4}}b\w{{0,4}}{_NEXT}{_WORD}{_NEXT}{_WORD}{_GAP}"
     rf"|mc{_NEXT}alias{_NEXT}set(?:{_NEXT}{_WORD}){{3}}{_GAP}"
@@ -48,19 +49,19 @@ _BEFORE_SECRET = re.compile(
     rf"|(?:xfreerdp\d?(?:{_NEXT}{_WORD}){{0,8}}?{_NEXT}/p:|(?:un)?rar(?:{_NEXT}{_WORD}){{0,4}}?{_NEXT}-hp)"
     rf"|(?:echo|printf) (?:-n )?(?=\S{{1,200}} ?\|[^|\n]{{0,200}}?(?:{_READS_A_SECRET})))"
 )
-_PAIR = re.compile(
+_PAIR = lazy_regex(
     rf"""(?<![^\s'"\0])(?:-[uUa]|--(?:proxy-)?user)(?:{_NEXT}|=['"]?|(?=\w))(?=[\w.@\\/-]{{1,64}}[:%,](?!//|\d+\b|\s))"""
 )
-_EVENT = re.compile(
+_EVENT = lazy_regex(
     r"""(?P<end>(?<!\\)\n|[;|] |&&)|(?<![^\s'"`\0\[])(?:(?P<user>--user(?:name)?\b)|-(?P<letter>[A-Za-z]))"""
     + r"|(?<![\w.-])(?=\w\w)(?:"
     + "|".join(f"(?P<program{number}>{names})" for number, names in enumerate(_LETTERS))
     + r""")(?=[\s'"\0])"""
 )
-_GAP_PATTERN = re.compile(_GAP)
+_GAP_PATTERN = lazy_regex(_GAP)
 _LETTERS_BY_GROUP = {f"program{number}": letters for number, letters in enumerate(_LETTERS.values())}
 # `python -u` names no user.
-_USER_OPTION = re.compile(rf"""{_NEXT}(?![\w./-]{{0,200}}\.py\b|-)""")
+_USER_OPTION = lazy_regex(rf"""{_NEXT}(?![\w./-]{{0,200}}\.py\b|-)""")
 
 
 def in_commands(text: str) -> Iterator[Span]:

@@ -5,9 +5,10 @@ import re
 from bisect import bisect_right
 from urllib.parse import unquote
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.report.redact.secrets.values import Span
 
-_ESCAPE = re.compile(
+_ESCAPE = lazy_regex(
     r"%[2-7][0-9A-Fa-f]|\\(?:u00|x)[2-7][0-9A-Fa-f]|\\[\\/'\"nrt]|&(?:amp|quot|lt|gt|#\d\d|#x\w\w);"
     r"|\x1b\[[\d;]{0,20}m|\xa0"
 )

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import Literal
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.report.redact.secrets.values import (
     QUOTES,
     WORD_QUOTE,
@@ -27,12 +28,12 @@ from debugtool.report.redact.secrets.values import (
 Kind = Literal["password", "token", "doubtful"]
 
 _LONGEST_NAME = 80
-_NAME = re.compile(
+_NAME = lazy_regex(
     r"(?<![\w.-])(?=[\w.-]{2})(?=[\w.-]{0,80}?(?i:pass|pw|secret|token|key|cred|cookie|auth|sig|sas|pat|psk|otp|pin|jwt|hmac|sess"
     r"|login|access|code|polic|salt|seed_?phrase|mnemonic|hdnts|verify|pepper|密码|identified|[sa]k\b))[\w.-]*\w"
 )
-_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[\s.-]+")
-_WORD_BEFORE = re.compile(r"([A-Za-z]+) $")
+_WORD_START = lazy_regex(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[\s.-]+")
+_WORD_BEFORE = lazy_regex(r"([A-Za-z]+) $")
 
 # These match a name in lower case, with `_` between its words.
 _PASSWORD = (
@@ -45,15 +46,15 @@ _SECRET_KEY = (
 )
 _KINDS: list[tuple[Kind | None, re.Pattern[str]]] = [
     # In language models a token is a piece of text, and compilers and training loops make passes.
-    (None, re.compile(r"(?:^|_)(?:no|(?:pad|eos|bos|unk|sep|cls|mask|per|max|num)_token$|(?:for|back)ward_pass$)")),
+    (None, lazy_regex(r"(?:^|_)(?:no|(?:pad|eos|bos|unk|sep|cls|mask|per|max|num)_token$|(?:for|back)ward_pass$)")),
     (
         "doubtful",
-        re.compile(r"(?:^|_)(?:start|end|stop|next|last|first|new|image|special|unexpected|unknown|current)_token$"),
+        lazy_regex(r"(?:^|_)(?:start|end|stop|next|last|first|new|image|special|unexpected|unknown|current)_token$"),
     ),
-    ("password", re.compile(rf"(?:{_PASSWORD}|(?:^|_)(?:pass(?:in|out)?|pw))_?\d*$")),
+    ("password", lazy_regex(rf"(?:{_PASSWORD}|(?:^|_)(?:pass(?:in|out)?|pw))_?\d*$")),
     (
         "token",
-        re.compile(
+        lazy_regex(
             rf"(?:token|secret|credentials?|cookie|authorization|{_SECRET_KEY}(?:_?id|_base|_data)?|secret_(?:id|value)"
             r"|(?:^|_)(?:auth|creds|psk|otp|totp|jwt|pin_code|access_code|auth_?code)|(?:^|url_)sig|_(?:pat|sas|sk)"
             r"|(?:amz|goog|oss|obs|tos|q|hub|access)_signature)_?\d*$"
@@ -61,50 +62,50 @@ _KINDS: list[tuple[Kind | None, re.Pattern[str]]] = [
     ),
     (
         "doubtful",
-        re.compile(
+        lazy_regex(
             rf"{_PASSWORD}|secret|token(?!iz|s)|credential|{_SECRET_KEY}|signature|hmac|session_?id|sessid"
             r"|(?:key|tokens|keys|(?:^|_)(?:pat|sas|ak|sk|salt|pepper|session|login|mnemonic))$"
         ),
     ),
 ]
 # The name of a place or a property of the secret.
-_ABOUT_A_SECRET = re.compile(
+_ABOUT_A_SECRET = lazy_regex(
     r"_(?:file|path|dir|name|type|url|uri|env|stdin|len|length|size|count|ids|index|version|method|py|cpp|cc|h|txt)$"
 )
 # What a variable is set to where it switches a feature, or stands in for a key that is not needed.
-_SETTING = re.compile(r"(?i:(?:en|dis)abled?|default|auto|required|optional|always|never|unset|empty|dummy|unused)")
-_ABOUT_PASSWORDS = re.compile(
+_SETTING = lazy_regex(r"(?i:(?:en|dis)abled?|default|auto|required|optional|always|never|unset|empty|dummy|unused)")
+_ABOUT_PASSWORDS = lazy_regex(
     r"_(?:store|hash\w*|encryption|policy|prompt|manager|backend|command|mode|m(?:in|ax)\w*)$"
 )
 # In a URL's query, whatever the value.
-_PARAMETER = re.compile(
+_PARAMETER = lazy_regex(
     r"(?:\w+_)?(?:signature|sign|hmac|access_id|key_pair_id|session_?id)|q_ak|policy|hdnts|tempauth|rlkey"
 )
 
-_SIGN = re.compile(
+_SIGN = lazy_regex(
     r"""(?P<set>['"]?\]?(?:: ?(?:str|bytes))?[ \t]{0,24}(?:=>|:=|==?|:(?!:)|\uff1a)[ \t]{0,24}"""
     r"(?:\n {1,24}(?![\w-]{1,40}:))?(?:\w{0,9}Str\()?"
     r"""|['"]?,?\s{1,24}['"]?value['"]?: ?|>(?=[^<\s]))"""
     r"""|(?P<item>['"],\s{0,24}|\0 )|(?P<call>\((?=b?['"]))|(?P<space>['"`](?= is | was )\s|[ \t]{1,24})"""
 )
-_USER_FIRST = re.compile(r"""\(?(?:b?(?:"[^"\n]{0,99}"|'[^'\n]{0,99}')|[\w.]{1,99}), ?(?=b?['"])""")
-_SCHEME = re.compile(r"""b?['"]?(?i:basic|bearer|token|digest|negotiate|ntlm|api-?key|key|bot|sharedkey|splunk) +""")
-_DIGITS = re.compile(r"(?: is | ?[:=] ?| )(\d{4,10})\b")
-_LIST = re.compile(r"""\[(b?['"][^\]\n]{1,400})""")
-_COOKIES = re.compile(r"""[\w.-]{1,64}=[^\s;'"\0]*(?:; ?[\w.-]{1,64}=[^\s;'"\0]*)*""")
+_USER_FIRST = lazy_regex(r"""\(?(?:b?(?:"[^"\n]{0,99}"|'[^'\n]{0,99}')|[\w.]{1,99}), ?(?=b?['"])""")
+_SCHEME = lazy_regex(r"""b?['"]?(?i:basic|bearer|token|digest|negotiate|ntlm|api-?key|key|bot|sharedkey|splunk) +""")
+_DIGITS = lazy_regex(r"(?: is | ?[:=] ?| )(\d{4,10})\b")
+_LIST = lazy_regex(r"""\[(b?['"][^\]\n]{1,400})""")
+_COOKIES = lazy_regex(r"""[\w.-]{1,64}=[^\s;'"\0]*(?:; ?[\w.-]{1,64}=[^\s;'"\0]*)*""")
 # Between a name and its secret in a sentence.
-_REMARK = re.compile(r"(?:[a-z]{1,16} ){0,3}[a-z]{1,16}: |[(\[<]")
-_LINK = re.compile(
+_REMARK = lazy_regex(r"(?:[a-z]{1,16} ){0,3}[a-z]{1,16}: |[(\[<]")
+_LINK = lazy_regex(
     r"(?i:(?:(?:for|of|on) (?:(?:the|user|this|that|your) )?(?:\S{1,64} ){0,2}?\S{1,64}?(?=:| is | was ) ?)?"
     r"(?:(?:provided|given|supplied|used|received|found|entered|value|string|here|has|been|set|reset|changed) ?){0,3}"
     r"(?P<verb>(?:is|was|are|be|to|as|equals)\b(?: (?:now|still|set to))?:? |: ?|= ?|-+>? )?)"
 )
-_GIVEN = re.compile(
+_GIVEN = lazy_regex(
     r"(?i:\b(?:with|using|use|tried|wrong|bad|invalid|incorrect|(?:login|user(?:name)?) \S+(?: and)?)(?: the)? )$"
 )
-_REFUSED = re.compile(r"\w{1,64}(?: (?:is|was|rejected|refused|denied|for user)\b|\.?$)")
+_REFUSED = lazy_regex(r"\w{1,64}(?: (?:is|was|rejected|refused|denied|for user)\b|\.?$)")
 # What follows a secret's name in an error message, where it is not the secret.
-_PROSE = re.compile(
+_PROSE = lazy_regex(
     r"(?i:[a-z]{3,}(?:ed|ing|ly|ble|tion|ment)|a|an|the|is|was|not|to|too|for|of|in|on|at|and|or|but|from|with|by|as"
     r"|it|its|this|that|your|has|have|does|do|did|must|may|can|cannot|could|should|will|would|if|when|only|also|still"
     r"|in(?:valid|correct|secure)|valid|correct|wrong|bad|empty|blank|unset|set|un(?:known)?|weak|short|long|longer"
@@ -112,7 +113,7 @@ _PROSE = re.compile(
     r"|be|been|are|were|module|database|entry|manager|store|input|string|value|length|strength|here|again|expiry|support|format|type|name|data"
     r"|file|prompt|please|check|field|hash|policy|reset|login|auth|user|token|key|access|permission|str|int|bytes|out)"
 )
-_LITERAL = re.compile(r""""[^"\\\n]*(?:\\.[^"\\\n]*)*"?|'[^'\\\n]*(?:\\.[^'\\\n]*)*'?|#.*|//.*""")
+_LITERAL = lazy_regex(r""""[^"\\\n]*(?:\\.[^"\\\n]*)*"?|'[^'\\\n]*(?:\\.[^'\\\n]*)*'?|#.*|//.*""")
 
 
 def holds_secret(name: str, value: str) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.report.redact.secrets.values import Span, changes_of_kind, is_placeholder
 
 _TOKENS = (
@@ -30,7 +31,7 @@ _TOKENS = (
 )
 # The secret is each pattern's one group. A pattern is tried only on text that has the word in front of it.
 _PATTERNS = [
-    (word, re.compile(pattern))
+    (word, lazy_regex(pattern))
     for word, pattern in (
         ("", rf"(?<![A-Za-z0-9_-])(?=\S{{14}})({'|'.join(_TOKENS)})"),
         ("-----BEGIN", r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----((?:[^-]+|-(?!----))*)"),
@@ -47,12 +48,12 @@ _PATTERNS = [
     )
 ]
 # As in the pytest id `test_upload[eu-TOKEN]`, or in the file name `model_TOKEN.bin`.
-_JOINED_TOKEN = re.compile(rf"(?<=[_-])(?=\S{{14}})(?:{'|'.join(_TOKENS)})")
-_WORD = re.compile(r"[A-Z]?[a-z]{3,}")
-_UNPRONOUNCEABLE = re.compile(r"(?i:[^aeiouy]{5}|^[^aeiouy]+$)")
+_JOINED_TOKEN = lazy_regex(rf"(?<=[_-])(?=\S{{14}})(?:{'|'.join(_TOKENS)})")
+_WORD = lazy_regex(r"[A-Z]?[a-z]{3,}")
+_UNPRONOUNCEABLE = lazy_regex(r"(?i:[^aeiouy]{5}|^[^aeiouy]+$)")
 # After `_` or `-` it is part of a mangled name, or a hash with its algorithm in front.
-_BASE_64 = re.compile(r"(?<![\w+/-])(?<!sha\d{3}[=:])[A-Za-z0-9+/]{32,}={0,2}")
-_FOLDER = re.compile(r"(?:^|/)[a-z]{3,}/")
+_BASE_64 = lazy_regex(r"(?<![\w+/-])(?<!sha\d{3}[=:])[A-Za-z0-9+/]{32,}={0,2}")
+_FOLDER = lazy_regex(r"(?:^|/)[a-z]{3,}/")
 
 
 def by_shape(text: str) -> Iterator[Span]:

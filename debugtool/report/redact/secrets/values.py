@@ -5,6 +5,8 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
+from debugtool.lazy_regex import lazy_regex
+
 Span = tuple[int, int]
 
 MASK = "***"
@@ -14,32 +16,32 @@ QUOTES = f"'\"`{WORD_QUOTE}"
 # A value is judged by this much of it, so that many names in a row do not each read the rest of the text.
 _JUDGED = 200
 
-_QUOTED = re.compile(
+_QUOTED = lazy_regex(
     r"""[bfru]{0,2}(?:"{3}([^"]*)|'{3}([^']*)|"([^"\\\n\0]*(?:\\.[^"\\\n\0]*)*)|'([^'\\\n\0]*(?:\\.[^'\\\n\0]*)*)"""
     r"|`([^`\n\0]*)|\0([^\0]*)|[\u2018\u201c]([^\u2019\u201d\n\0]*))"
 )
 # `&`, `;` and `,` are part of a password, unless another setting follows. So is a quote between two letters.
-_BARE = re.compile(
+_BARE = lazy_regex(
     r"""(?<==)\{([^{}'"\0\n]{1,190})\}(?=;)|((?:[^\s'"`\0&;,<\\]|[&;,](?![\w.-]{1,40}=|amp;|['"\0])|<(?!/)"""
     r"""|\\(?!\\*['"]|[nr]|u00)|(?<=\w)['"](?=\w))+)"""
 )
 _CLOSING = ".,;:)]}>"
 
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = lazy_regex(
     r"(?i:none|true|false|null|nil|yes|no|on|off|undefined|n/a)|\$\{?[A-Z_][A-Z0-9_]*\}?|\$\(.*"
     r"|\{[A-Za-z_][\w.\[\]]*\}?|(?:%s|\W){0,6}|\*+|%(?:\(\w+\))?s|<(?:[\w/|. -]*[ _|/][^<>]*|[A-Za-z]*)>?"
     r"|(?:tensor|array|torch\.Size)\(.*|0x[0-9a-f]{1,16}"
 )
-_PLACE = re.compile(
+_PLACE = lazy_regex(
     r"(?:~|\.{0,2})/(?=[\w.-]{0,30}?[a-z]{3})[\w.@/-]*|\w+://.*"
     r"|[\w./-]+\.(?:py|sh|cp*|cc|hp*|cu|rs|so|txt|json|ya?ml|toml|cfg|conf|ini|csv|pem|pth?|bin|log|ckpt)(?::\d+)?"
 )
-_WORDS = re.compile(r"(?:[A-Z]?[a-z]{2,}|[A-Z]{2,}(?![a-z])|'[a-z]\b|[_./'-]|::)+")
-_CODE = re.compile(
+_WORDS = lazy_regex(r"(?:[A-Z]?[a-z]{2,}|[A-Z]{2,}(?![a-z])|'[a-z]\b|[_./'-]|::)+")
+_CODE = lazy_regex(
     r"[A-Za-z_][\w.:]*(?:[(\[<].*|=\d+)|[a-z_]+=[^=].*|(?:[a-z_]+\.)+\d+(?:\.\w+)+|\S*(?:float|int)\d\d?"
 )
-_RANDOM = re.compile(r"[\w+/=%~-]{12,}")
-_WORD_IN_NAME = re.compile(r"[A-Z]?[a-z]{3,}")
+_RANDOM = lazy_regex(r"[\w+/=%~-]{12,}")
+_WORD_IN_NAME = lazy_regex(r"[A-Z]?[a-z]{3,}")
 
 
 class Candidate(NamedTuple):

@@ -5,11 +5,11 @@ the variables, or if only another host's processes have it.
 """
 
 import json
-import re
 import shlex
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus, unquote
 
+from debugtool.lazy_regex import lazy_regex
 from debugtool.report.redact.identities import EVERYDAY_WORD
 from debugtool.report.redact.secrets import DEEPEST_ESCAPE, find_secrets, merged
 from debugtool.report.redact.secrets.escapes import Unescaped
@@ -26,16 +26,16 @@ _LONGEST = 16_384
 _LONGEST_CUT = _SHORTEST_PHRASE
 
 # A password that is not percent-encoded can hold `#`, `/` and `@`, so it lasts until the URL's last `@`.
-_USER_INFO = re.compile(
+_USER_INFO = lazy_regex(
     r"://([^\s/:\[]{0,256}):(?!\d{1,5}[/?\s,;])((?:(?!://).){1,1024})@(?!sha\d+:)|://([^\s/:@]{1,1024})@"
 )
-_LIST_DELIMITER = re.compile(r"[\s,;]+")
-_URL_DELIMITER = re.compile(r"[#/?@:]")
+_LIST_DELIMITER = lazy_regex(r"[\s,;]+")
+_URL_DELIMITER = lazy_regex(r"[#/?@:]")
 # What a program leaves where it has cut a text, or has masked the middle of a key.
-_CUT_MARK = re.compile(r"\.{3,}|\u2026|\*{3,}")
+_CUT_MARK = lazy_regex(r"\.{3,}|\u2026|\*{3,}")
 # The passwords of test databases. They are also the names of programs, and words in error messages.
-_STOCK_PASSWORD = re.compile("password|secret|postgres|mariadb|mongodb|rabbitmq|example|mlflow|airflow|jupyter|pytorch")
-_WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+")
+_STOCK_PASSWORD = lazy_regex("password|secret|postgres|mariadb|mongodb|rabbitmq|example|mlflow|airflow|jupyter|pytorch")
+_WORD = lazy_regex("[A-Z]?[a-z]+|[A-Z]+")
 _OPENS_A_VALUE, _CLOSES_A_VALUE = tuple("'\"`="), tuple("'\"`@")
 _LOWER_CASE = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
 
