@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from debugtool.knowledge.frameworks.ascend import REPORT
+from debugtool.knowledge.frameworks.ascend_codes import CODES, NEXT_STEPS
 from debugtool.lazy_regex import lazy_regex
 from debugtool.model import LogExcerpt
 from debugtool.observe.logs import cann
@@ -10,7 +11,6 @@ from debugtool.observe.logs.output.messages import Message
 from debugtool.observe.logs.output.writers import Writers
 from debugtool.observe.logs.process_table import LogWriters
 from debugtool.observe.logs.sources import LogObservation
-from debugtool.observe.logs.sources.ascend_codes import CODES, NEXT_STEPS
 
 _REPORT = lazy_regex(r"\bE[A-Z\d]\d{4}\)?:? (?:\[PID: ?(?P<pid>\d{1,10})\] )?(?P<time>\d{4}-\d\d-\d\d-[\d:.]{8,16})?")
 

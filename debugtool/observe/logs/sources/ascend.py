@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from debugtool.knowledge.frameworks.ascend import DEVICE_LOG, HOST_LOG
+from debugtool.knowledge.frameworks.ascend_codes import CODES, NEXT_STEPS, OTHER_MODULE, SYSTEM_ERROR, ErrorCode
 from debugtool.model import LogExcerpt, Process, ProcessKey
 from debugtool.observe.logs import cann
 from debugtool.observe.logs.cann import CannEntry
 from debugtool.observe.logs.logfile import LogFile
 from debugtool.observe.logs.process_table import LogWriters
 from debugtool.observe.logs.sources import LogObservation
-from debugtool.observe.logs.sources.ascend_codes import CODES, NEXT_STEPS, OTHER_MODULE, SYSTEM_ERROR, ErrorCode
 
 _SHOWN, _SEARCHED, _CONTINUATION = 5, 50, 6
 # One failure is logged by each layer that it passes, within this many seconds.

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from debugtool.knowledge.frameworks.ascend import FORCE_STOP, UCE
+from debugtool.knowledge.frameworks.ascend_codes import NEXT_STEPS, STOPPED, UCE_CODES
 from debugtool.lazy_regex import lazy_regex
 from debugtool.model import LogExcerpt, ProcessKey
 from debugtool.observe.logs import cann
 from debugtool.observe.logs.logfile import LogFile
 from debugtool.observe.logs.process_table import LogWriters
 from debugtool.observe.logs.sources import LogObservation
-from debugtool.observe.logs.sources.ascend_codes import NEXT_STEPS, STOPPED, UCE_CODES
 
 _NEEDLES = (b"UCEE", b"UCE E", b"UCE e", b"50705", b"ForceStop", b"FORCE STOP", b"107022")
 # A traceback also quotes source lines, such as the test for "UCEError" in a handler.
