@@ -3,6 +3,7 @@
 from debugtool.analysis.annotations import adopt_conclusions
 from debugtool.analysis.diagnose import diagnose
 from debugtool.analysis.suite_diagnosis import mark_retries
+from debugtool.knowledge.log_meanings import advice_on, meaning_of_log
 from debugtool.knowledge.waits import name_collective_work
 from debugtool.model import Run
 from debugtool.report.signals import detail_of
@@ -19,6 +20,8 @@ def judge(run: Run) -> Run:
     name_collective_work(run.processes)
     for failure in run.failures():
         failure.detail = detail_of(failure)
+    for log in (log for process in run.processes for log in process.logs):
+        log.meaning, log.advice = meaning_of_log(log), advice_on(log)
     return run
 
 

@@ -188,7 +188,7 @@ def _kind_of(actor: Actor) -> object:
     if actor.error:
         return actor.error.type, actor.error.frames[:1]
     if actor.state == "logged":
-        return (log := logged_error(actor.process)) and log.meaning
+        return (log := logged_error(actor.process)) and log.fact
     return own_place_of(actor)
 
 

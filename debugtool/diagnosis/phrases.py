@@ -21,7 +21,7 @@ from debugtool.knowledge.names import location, short_function
 from debugtool.knowledge.tasks import needs_of_task
 from debugtool.knowledge.waits import COMMUNICATION, call_in, is_waiting_module
 from debugtool.knowledge.words import counted, listed, process_label, ranks_phrase, shorten, thread_name, who
-from debugtool.model import Collective, Frame, Frames, LogExcerpt, RecordedCall, Task, Thread, Wait
+from debugtool.model import Collective, Frame, Frames, RecordedCall, Task, Thread, Wait
 
 _MOST_NAMED = 3
 _TORCH = "/torch/"
@@ -53,12 +53,6 @@ def actor_label(actors: Sequence[Actor], *, within: bool = False, main: str = "i
 
 def verb(subjects: Sequence[object], one: str, several: str) -> str:
     return one if len(subjects) == 1 else several
-
-
-def clause(log: LogExcerpt) -> str:
-    """Returns what an excerpt means, for the middle of a sentence."""
-    text = (log.meaning or log.source).rstrip(".").replace(". E", "; E")
-    return text if text[1:2].isupper() else text[:1].lower() + text[1:]
 
 
 def named(frame: Frame) -> str:

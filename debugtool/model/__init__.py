@@ -41,9 +41,8 @@ from debugtool.model.failures import (
 )
 from debugtool.model.history import Provenance
 from debugtool.model.hosts import HostState, Setup
+from debugtool.model.logs import FaultKind, LogExcerpt
 from debugtool.model.processes import (
-    FaultKind,
-    LogExcerpt,
     OnFailure,
     Phase,
     Process,

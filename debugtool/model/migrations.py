@@ -1,12 +1,13 @@
 """Bringing a run that an earlier release stored up to today's model, as it is read.
 
-Those releases stored a failure's origin only as a sentence, in `detail`. This is the one place that parses it. The
-patterns are what those releases wrote, so they stay as they are when the report's wording changes.
+Those releases stored a failure's origin, and what a log states, only as sentences. This is the one place that parses
+them. The patterns are what those releases wrote, so they stay as they are when the report's wording changes.
 """
 
 import re
 
 from debugtool.model import Failure, Process, Run, SignalSender, Trap, TrapKind
+from debugtool.model.logs import StoredMeaning
 
 _FIXED_TRAPS = {
     "stack overflow": Trap("unmapped", is_near_stack_pointer=True),
@@ -50,7 +51,15 @@ def migrate(run: Run) -> Run:
     for process in (*run.processes, *run.programs):
         if process.failure and process.failure.prompted is None:
             process.failure.prompted = _was_prompted(process, process.failure)
+        for log in process.logs:
+            if log.meaning and log.fact is None:
+                log.fact = StoredMeaning(_as_clause(log.meaning))
     return run
+
+
+def _as_clause(meaning: str) -> str:
+    text = meaning.rstrip(".").replace(". E", "; E")
+    return text if text[1:2].isupper() else text[:1].lower() + text[1:]
 
 
 def _parse_detail(failure: Failure, detail: str) -> None:

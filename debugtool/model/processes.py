@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from debugtool.model.collectives import Collective, ProcessGroup
 from debugtool.model.failures import CaughtThrows, Failure, Handling, PythonException
+from debugtool.model.logs import LogExcerpt
 from debugtool.model.memory_check import MemoryCheck
 from debugtool.model.resources import Usage
 from debugtool.model.samples import Profile, ResidentMemory
@@ -14,41 +15,11 @@ from debugtool.model.tasks import EventLoop, Task
 from debugtool.model.threads import Thread
 
 Role = Literal["rank", "worker", "launcher", "scheduler", "server", "main", "child"]
-FaultKind = Literal["assert", "access", "kernel", "memory", "hardware", "network"]
 Phase = Literal["collection", "setup", "call", "teardown"]
 # What a script does if a command fails: it expects that and goes on, goes on regardless, or exits.
 OnFailure = Literal["handles", "ignores", "exits"]
 # `retried`: it failed, and a plugin then ran it again.
 TestOutcome = Literal["passed", "skipped", "xfailed", "failed", "retried"]
-
-
-class LogExcerpt(Struct, omit_defaults=True):
-    """Lines of a log that belong beside a process's backtrace."""
-
-    # The kind of log, such as `GPU core`.
-    source: str
-    # The file that the lines are from.
-    path: str
-    # The lines themselves.
-    lines: list[str]
-    # What they mean, in words.
-    meaning: str | None = None
-    # What to do about it.
-    advice: str | None = None
-    # What the lines say of this process: it failed by itself, or because of another.
-    stance: Literal["cause", "victim"] | None = None
-    # The ranks that the lines say this process waited for.
-    waits_for: list[int] = []
-    # When they were logged, in seconds since 1970.
-    time: float | None = None
-    # The fault of a device or of the network that the lines tell of.
-    fault: FaultKind | None = None
-    # The hosts that `meaning` names, so that a shared report can mask them.
-    named_hosts: list[str] = []
-    # What the lines record of the rank's collectives, unless the process's own `collectives` are from them.
-    collectives: list[Collective] = []
-    # For such a record: the logs are cut short or partly unreadable, so a rank may have waited and left no record.
-    may_lack_ranks: bool = False
 
 
 class Test(Struct, omit_defaults=True, gc=False):

@@ -4,7 +4,7 @@ import re
 
 from debugtool.diagnosis.actors import Actor
 from debugtool.diagnosis.findings import Finding
-from debugtool.diagnosis.phrases import actor_label, clause, named, own_site, verb
+from debugtool.diagnosis.phrases import actor_label, named, own_site, verb
 from debugtool.diagnosis.places import place_of
 from debugtool.knowledge.devices import (
     IN_A_KERNEL,
@@ -19,6 +19,7 @@ from debugtool.knowledge.devices import (
 from debugtool.knowledge.family import grouped
 from debugtool.knowledge.frameworks import KNOWN
 from debugtool.knowledge.glue import python_site
+from debugtool.knowledge.log_meanings import clause
 from debugtool.knowledge.log_sources import logs_with_role
 from debugtool.knowledge.threads import working_threads
 from debugtool.knowledge.words import counted, headline

@@ -8,7 +8,6 @@ from debugtool.diagnosis.disagreement import Disagreement
 from debugtool.diagnosis.findings import Dependency, Finding, is_network_fault
 from debugtool.diagnosis.phrases import (
     actor_label,
-    clause,
     doing,
     framework_site,
     is_in_a_call,
@@ -24,6 +23,7 @@ from debugtool.knowledge.errors import logged, logged_error, time_ended_by_launc
 from debugtool.knowledge.family import grouped, ranks_of
 from debugtool.knowledge.frameworks.python import CHILD
 from debugtool.knowledge.glue import user_lines
+from debugtool.knowledge.log_meanings import clause
 from debugtool.knowledge.log_sources import logs_with_role, source_of
 from debugtool.knowledge.threads import has_dropped_an_item, needs_of
 from debugtool.knowledge.waits import communicates
@@ -236,7 +236,7 @@ def _unexplained(finding: Finding) -> list[str]:
     if finding.victims:
         dead_end = f"the waits lead to {actor_label(finding.causes)}, where the logs show only more waiting"
         return [dead_end, *victim_sentences(finding, is_over=True)]
-    groups = grouped([*finding.causes, *finding.others], lambda actor: logged(actor.process, "victim")[0].meaning)
+    groups = grouped([*finding.causes, *finding.others], lambda actor: logged(actor.process, "victim")[0].fact)
     said = (f"{actor_label(group)}: {clause(logged(group[0].process, 'victim')[0])}" for group in groups[:_MOST_GROUPS])
     return ["the logs show only ranks that waited or were stopped, and not for whom", *said]
 

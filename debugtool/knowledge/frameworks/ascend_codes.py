@@ -81,4 +81,14 @@ NEXT_STEPS = {
     "stopped": "Look at the rank that had the UCE.",
 }
 OTHER_MODULE = "Start from the first of these lines; later errors usually follow from it."
+CHECK_LINK = "Check the ports at both ends with `hccn_tool -i DEVICE -link -g`, and that the other host stayed up."
+WITHOUT_COLLECTIVES = (
+    "No collective was inserted, so the ranks train apart. "
+    "Check that the script turns on distributed training and uses the distributed optimizer."
+)
+# By the operators that data-parallel training needs in GE's graphs.
+WITHOUT_OPERATOR = {
+    "HcomAllReduce": "Check that the script uses the distributed optimizer, which sums the gradients across ranks.",
+    "HcomBroadcast": "Check that the ranks start from the same weights: by a broadcast, one seed or one checkpoint.",
+}
 SYSTEM_ERROR = lazy_regex(r"(?i)\bsystem error")

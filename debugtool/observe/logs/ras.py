@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from debugtool.knowledge.frameworks.nccl import RAS
 from debugtool.knowledge.threads import communicating_thread
-from debugtool.knowledge.words import ranks_phrase
 from debugtool.lazy_regex import lazy_regex
 from debugtool.model import LogExcerpt, Process, Run
+from debugtool.model.logs import NcclStatus
 from debugtool.observe.logs.search import LogLocations
 
 _DEFAULT_ADDRESS = "localhost:28028"
@@ -38,7 +38,7 @@ class _Member(NamedTuple):
 class _Trouble(NamedTuple):
     size: int
     members: list[_Member]
-    state: str
+    status: NcclStatus
     lines: list[str]
 
 
@@ -99,7 +99,7 @@ def _troubles(status: str) -> Iterator[_Trouble]:
     for group, kind, body in _SECTION.findall(status):
         size = int(sizes.get(group, 0))
         if kind == "INCOMPLETE":
-            yield _Trouble(size, _members(body), "no longer answers NCCL", body.splitlines())
+            yield _Trouble(size, _members(body), NcclStatus("silent"), body.splitlines())
             continue
         for part in re.split(r"(?= *Communicator ranks have different)(?<=\n)", body):
             counts = list(_COUNT.finditer(part))
@@ -109,7 +109,7 @@ def _troubles(status: str) -> Iterator[_Trouble]:
             # Where one rank makes another call, all the rest are behind in calls of that kind.
             if behind and 2 * sum(int(count[1] or 1) for count, _ in behind) <= size:
                 members = [member for count, end in behind for member in _members(part[count.start() : end])]
-                yield _Trouble(size, members, "has launched fewer collectives than the rest", part.splitlines())
+                yield _Trouble(size, members, NcclStatus("behind"), part.splitlines())
 
 
 def _members(text: str) -> list[_Member]:
@@ -128,14 +128,11 @@ def _add(trouble: _Trouble, ranks: list[Process], path: str) -> None:
     )
     late = sorted(rank for rank in named if rank is not None)
     lines = [*filter(None, map(str.strip, trouble.lines))][:_SHOWN]
+    hosts = [*{each.node for each in trouble.members if each.node[0].isalpha()}]
     for process in ranks:
-        excerpt = LogExcerpt(
-            RAS, path, lines, named_hosts=[*{each.node for each in trouble.members if each.node[0].isalpha()}]
-        )
-        if process.rank in late:
-            excerpt.meaning = f"It {trouble.state}."
-        elif late and is_whole_job and communicating_thread(process):
-            excerpt.meaning, excerpt.waits_for = f"It waits for {ranks_phrase(late)}, which {trouble.state}.", late
-        else:
-            continue
-        process.logs.append(excerpt)
+        is_late = process.rank in late
+        if is_late or (late and is_whole_job and communicating_thread(process)):
+            waits_for = [] if is_late else late
+            process.logs.append(
+                LogExcerpt(RAS, path, lines, waits_for=waits_for, named_hosts=hosts, fact=trouble.status)
+            )

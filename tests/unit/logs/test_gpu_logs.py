@@ -16,7 +16,7 @@ from gpu_logs import (
     traceback,
 )
 
-from debugtool import load_run
+from debugtool import load_run, save_run
 from debugtool.observe.logs.recorder_dump import load_dump, positions_in
 from debugtool.report.formats import render
 
@@ -78,6 +78,19 @@ def test_sequence_numbers_are_compared_only_within_the_group_that_the_status_lin
     run = read(timeout(0, release, 900, group="1"), timeout(1, release, 900, group="1"), dump_signal(2, 62))
     assert run.verdict.ranks == []
     assert run.processes[0].logs[0].meaning == "It timed out in collective 900 of group 1 (allreduce)."
+
+
+@pytest.mark.parametrize("has_fact", [True, False], ids=["today's release", "an earlier one"])
+def test_stored_log_is_worded_anew_unless_only_its_sentences_were_stored(read, tmp_path, has_fact):
+    run = read(traceback(1, OUT_OF_MEMORY))
+    (log,) = run.processes[0].logs
+    todays = log.meaning, log.advice
+    log.meaning, log.advice, log.fact = "It was full.", "Empty it.", log.fact if has_fact else None
+    save_run(run, tmp_path / "stored")
+    loaded = load_run(tmp_path / "stored")
+    (log,) = loaded.processes[0].logs
+    assert (log.meaning, log.advice) == (todays if has_fact else ("It was full.", "Empty it."))
+    assert ("it ran out of device memory" if has_fact else "it was full") in loaded.verdict.summary
 
 
 def test_odd_rank_of_a_subgroup_is_named_by_its_rank_in_the_job(read):

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from debugtool.knowledge.frameworks.ascend import REPORT
-from debugtool.knowledge.frameworks.ascend_codes import CODES, NEXT_STEPS
+from debugtool.knowledge.frameworks.ascend_codes import CODES
 from debugtool.lazy_regex import lazy_regex
 from debugtool.model import LogExcerpt
+from debugtool.model.logs import CodedErrors
 from debugtool.observe.logs import cann
 from debugtool.observe.logs.output.messages import Message
 from debugtool.observe.logs.output.writers import Writers
@@ -30,7 +31,7 @@ def read(messages: Sequence[Message], writers: Writers, table: LogWriters) -> It
             process = writers.process_of(message)
         if process and id(process) not in told and not (time and table.predates(time, process)):
             told.add(id(process))
-            meaning, advice = f"{code.name}: {code.meaning}.", NEXT_STEPS.get(code.module or "")
-            excerpt = LogExcerpt(REPORT, message.log.shown_path, [message.line], meaning, advice, code.stance)
+            fact = CodedErrors((code.name,), subject=code.module)
+            excerpt = LogExcerpt(REPORT, message.log.shown_path, [message.line], stance=code.stance, fact=fact)
             excerpt.time, excerpt.fault = time, "memory" if code.module == "memory" else None
             yield LogObservation(process, excerpt)

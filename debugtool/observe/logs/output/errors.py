@@ -11,6 +11,7 @@ from debugtool.knowledge.frameworks.nccl import PEER_HOST
 from debugtool.knowledge.words import headline
 from debugtool.lazy_regex import lazy_regex
 from debugtool.model import LogExcerpt, Process
+from debugtool.model.logs import DeviceFault, FailedWait, FirstEnd, LoggedError
 from debugtool.observe.capture.faults import signal_name
 from debugtool.observe.logs.output.messages import Message
 from debugtool.observe.logs.output.writers import ASKS_FOR_ID, Writers
@@ -60,7 +61,7 @@ def read(messages: Sequence[Message], writers: Writers, table: LogWriters) -> li
     # A link also fails when the process at its far end dies.
     if any(each.excerpt.stance == "cause" and each.excerpt.fault != "network" for each in results):
         for excerpt in (each.excerpt for each in results if each.excerpt.fault == "network"):
-            excerpt.stance, excerpt.fault, excerpt.advice = "victim", None, None
+            excerpt.stance, excerpt.fault = "victim", None
     return results
 
 
@@ -120,34 +121,22 @@ def _excerpt(process: Process, errors: list[_Error], writers: Writers) -> LogExc
     host = next(filter(None, (writers.host_of(each.message, process) for each in (error, *errors))), None)
     excerpt.named_hosts = [name for name in (host, peer) if name and not re.fullmatch(r"[\d.]+|.*:.*", name)]
     if fault := error.fault:
-        excerpt.fault, excerpt.advice = fault.kind, fault.advice
-        excerpt.meaning = _meaning_of_fault(fault, host, peer)
+        is_network, excerpt.fault = fault.kind == "network", fault.kind
+        is_of_host = is_network or fault.kind == "hardware"
+        excerpt.fact = DeviceFault(fault.kind, host if is_of_host else None, peer if is_network else None)
     elif error.is_victims:
-        excerpt.meaning = f"It lost its peer on {peer}." if peer else f"It only waited in vain: {_gist(error.text)}"
+        excerpt.fact = FailedWait(peer, None if peer or ASKS_FOR_ID.search(error.text) else _message_in(error.text))
         excerpt.waits_for = [rank for rank in _awaited(error.text, process) if rank != process.rank]
+    elif said:
+        excerpt.fact = LoggedError("last_error", headline(said))
     else:
-        excerpt.meaning = (
-            f"NCCL's last error was: {headline(said)}"
-            if said
-            else f"It raised {headline(error.text.split('with exception: ')[-1])}"
-        )
+        excerpt.fact = LoggedError("exception", headline(error.text.split("with exception: ")[-1]))
     return excerpt
 
 
-def _gist(text: str) -> str:
-    if ASKS_FOR_ID.search(text):
-        return "the first rank of its group never came to set up the communicator."
+def _message_in(text: str) -> str:
     exception = _EXCEPTION.match(text)
     return headline(re.sub(r"^\[[^\]]*\] ", "", exception[2]) if exception else text.rpartition("WARN ")[2])
-
-
-def _meaning_of_fault(fault: Fault, host: str | None, peer: str | None) -> str:
-    if fault.kind == "network":
-        ends = f" between {host} and {peer}" if host and peer else f" on the way to {peer}" if peer else ""
-        return f"A network fault{ends or (f' on {host}' if host else '')}."
-    if fault.kind == "memory":
-        return "It ran out of device memory."
-    return f"It had {fault.name}{f', on {host}' if host and fault.kind == 'hardware' else ''}."
 
 
 def _awaited(text: str, process: Process) -> list[int]:
@@ -168,6 +157,5 @@ def _launchers_summary(message: Message, writers: Writers) -> LogObservation | N
     excerpt = LogExcerpt(SOURCE, message.log.shown_path, [each.line for each in (message, *message.following[:5])])
     excerpt.named_hosts, number = [found[1]], -int(found[3])
     if number > 0 and number not in _SIGNALS_OF_VICTIMS:
-        excerpt.stance, excerpt.meaning = "cause", f"It was the first to end, by {signal_name(number)}, on {found[1]}."
-        excerpt.advice = "Look in that host's `dmesg` for the out-of-memory killer." if number == 9 else None
+        excerpt.stance, excerpt.fact = "cause", FirstEnd(signal_name(number), found[1])
     return LogObservation(process, excerpt)

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 
 from debugtool.knowledge.devices import IN_A_KERNEL, fault_in, texts_of
-from debugtool.knowledge.frameworks import KNOWN
 from debugtool.knowledge.frameworks.cuda import KERNEL_MESSAGE
 from debugtool.knowledge.names import base_name, short_function
 from debugtool.lazy_regex import lazy_regex
 from debugtool.model import LogExcerpt, Process
+from debugtool.model.logs import FailedAssert, LogFact
 from debugtool.observe.logs.output.messages import Message
 from debugtool.observe.logs.output.writers import Writers
 from debugtool.observe.logs.process_table import LogWriters
@@ -18,28 +18,25 @@ _ASSERT = lazy_regex(
     r"(?P<file>[^\s:\0]{1,500}):(?P<line>\d{1,9}): (?P<kernel>[^\n\0]{0,2000}?): "
     r"block: \[[\d,]+\], thread: \[[\d,]+\] Assertion `(?P<condition>[^\n\0]{1,1000}?)` failed"
 )
-_ADVICE = next(fault.advice for fault in KNOWN.faults if fault.kind == "assert")
 
 
 def assert_excerpt(text: str, path: str) -> LogExcerpt | None:
     found = _ASSERT.search(text)
     if found is None:
         return None
-    kernel = short_function(found["kernel"]) or "a kernel"
-    meaning = (
-        f"A device-side assert failed in {kernel} ({base_name(found['file'])}:{found['line']}): `{found['condition']}`."
-    )
-    return LogExcerpt(KERNEL_MESSAGE, path, [found[0]], meaning, _ADVICE, "cause", fault="assert")
+    kernel = short_function(found["kernel"]) or None
+    fact = FailedAssert(kernel, base_name(found["file"]), int(found["line"]), found["condition"])
+    return LogExcerpt(KERNEL_MESSAGE, path, [found[0]], stance="cause", fault="assert", fact=fact)
 
 
 def read(
     messages: Sequence[Message], raised: Sequence[LogObservation], writers: Writers, table: LogWriters
 ) -> Iterator[LogObservation]:
     # Each thread of the kernel prints the same line.
-    by_rank: dict[int | None, dict[str | None, tuple[Message, LogExcerpt]]] = {}
+    by_rank: dict[int | None, dict[LogFact | None, tuple[Message, LogExcerpt]]] = {}
     for message in messages:
         if "Assertion `" in message.text and (excerpt := assert_excerpt(message.text, message.log.shown_path)):
-            by_rank.setdefault(writers.rank_of(message), {}).setdefault(excerpt.meaning, (message, excerpt))
+            by_rank.setdefault(writers.rank_of(message), {}).setdefault(excerpt.fact, (message, excerpt))
     unclaimed = list(by_rank.pop(None, {}).values())
     for (message, excerpt), *_ in (own.values() for own in by_rank.values()):
         if process := writers.process_of(message):

@@ -12,6 +12,7 @@ from debugtool.knowledge.collectives import DEFAULT_GROUP, UNKNOWN
 from debugtool.knowledge.frameworks.nccl import WATCHDOG
 from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Collective, LogExcerpt
+from debugtool.model.logs import FinishedCollectives, InCollective, StuckWatchdog
 from debugtool.observe.logs.output.messages import Message
 from debugtool.observe.logs.output.writers import IN_GROUP, IN_NAMED_GROUP, Writers
 from debugtool.observe.logs.process_table import LogWriters
@@ -36,7 +37,6 @@ _SHOWN, _KEPT = 3, 40
 # Ranks enter a collective, and so time out in it, within this many seconds of each other as a rule.
 _TIME_TO_REPORT = 2.0
 _DAY = 24 * 3600
-_ADVICE = "Look for a rank that did not time out here. If all did, run with NCCL_DEBUG=WARN to see a network fault."
 
 
 @dataclass
@@ -133,18 +133,18 @@ def _excerpt(messages: list[Message], reports: list[_Report]) -> LogExcerpt:
     excerpt = LogExcerpt(WATCHDOG, messages[0].log.shown_path, [message.line for message in messages[:_SHOWN]])
     waiting = next((report for report in reports if not report.entry.finished), None)
     if waiting:
-        entry, group = waiting.entry, f" of group {waiting.group}" if waiting.group else ""
-        excerpt.stance, excerpt.meaning = "victim", f"It was in collective {entry.sequence}{group}."
+        sequence, operation = waiting.entry.sequence, waiting.entry.operation
         if not waiting.is_numbered:
-            excerpt.meaning, excerpt.advice = f"It timed out in an operation{group}.", _ADVICE
-        elif entry.operation != UNKNOWN:
-            excerpt.meaning = f"It timed out in collective {entry.sequence}{group} ({entry.operation})."
-            excerpt.advice = _ADVICE
-    elif reports:
-        excerpt.meaning = f"It had finished its collectives up to {reports[0].entry.sequence}, and started no other."
-    else:
+            excerpt.fact = InCollective(group=waiting.group, has_timed_out=True)
+        elif operation != UNKNOWN:
+            excerpt.fact = InCollective(sequence, waiting.group, operation, has_timed_out=True)
+        else:
+            excerpt.fact = InCollective(sequence, waiting.group)
         excerpt.stance = "victim"
-        excerpt.meaning = "Its watchdog was itself held up, in the driver or by the GIL, and the monitor ended it."
+    elif reports:
+        excerpt.fact = FinishedCollectives(reports[0].entry.sequence)
+    else:
+        excerpt.stance, excerpt.fact = "victim", StuckWatchdog()
     return excerpt
 
 

@@ -1,12 +1,13 @@
-"""The first ERROR lines of a process's Ascend logs, with what they mean and what to do next."""
+"""The first ERROR lines of a process's Ascend logs, and the codes in them."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from debugtool.knowledge.frameworks.ascend import DEVICE_LOG, HOST_LOG
-from debugtool.knowledge.frameworks.ascend_codes import CODES, NEXT_STEPS, OTHER_MODULE, SYSTEM_ERROR, ErrorCode
+from debugtool.knowledge.frameworks.ascend_codes import CODES, SYSTEM_ERROR, ErrorCode
 from debugtool.model import LogExcerpt, Process, ProcessKey
+from debugtool.model.logs import CodedErrors
 from debugtool.observe.logs import cann
 from debugtool.observe.logs.cann import CannEntry
 from debugtool.observe.logs.logfile import LogFile
@@ -59,8 +60,7 @@ def _excerpt(source: str, found: list[tuple[CannEntry, LogFile]]) -> LogExcerpt:
         source,
         found[0][1].shown_path,
         [line for entry in shown for line in entry.text.split("\n")],
-        " ".join([f"The first error is from {first.module}.", *(f"{code.name}: {code.meaning}." for code in coded)]),
-        NEXT_STEPS.get(module or "", OTHER_MODULE),
-        at_once[0].stance if at_once else "cause",
+        stance=at_once[0].stance if at_once else "cause",
+        fact=CodedErrors(tuple(code.name for code in coded), first.module, module),
         time=first.time,
     )

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import msgspec
 
 from debugtool.knowledge.frameworks.torch import FLIGHT_RECORDER
-from debugtool.knowledge.words import ranks_label
+from debugtool.knowledge.log_meanings import collective_name
 from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Collective, LogExcerpt
+from debugtool.model.logs import FinishedCollectives, InCollective
 from debugtool.observe.logs.logfile import LogFile
 from debugtool.observe.logs.process_table import LogWriters
 from debugtool.observe.logs.recorder_dump import Dump, GroupPosition, load_dump, messages_in, positions_in
@@ -58,20 +59,20 @@ def _observation(rank: int, log: LogFile, table: LogWriters) -> LogObservation |
         log.problem = "it is from an earlier run"
         return None
     if waiting := next((entry for entry in collectives if not entry.finished), None):
-        excerpt.meaning, excerpt.stance = f"It was in {_name(waiting)}.", "victim"
+        excerpt.fact, excerpt.stance = _fact_of(waiting), "victim"
     else:
-        excerpt.meaning = "It had finished every collective that it started."
+        excerpt.fact = FinishedCollectives()
     excerpt.collectives = collectives
     return LogObservation(process, excerpt, collectives, messages_in(dump))
 
 
-def _name(entry: Collective) -> str:
+def _fact_of(entry: Collective) -> InCollective:
     if entry.peers:
-        return f"{entry.operation} with {ranks_label(entry.peers)}"
-    return f"collective {entry.sequence} of group {entry.group} ({entry.operation})"
+        return InCollective(operation=entry.operation, peers=tuple(entry.peers))
+    return InCollective(entry.sequence, entry.group, entry.operation)
 
 
 def _lines(position: GroupPosition) -> list[str]:
     entry, frames = position.collective, position.callers[:_SHOWN_FRAMES]
     callers = [f"  called from {frame.function} ({frame.file}:{frame.line})" for frame in frames]
-    return [f"{_name(entry)}, {'finished' if entry.finished else 'in flight'}", *callers]
+    return [f"{collective_name(_fact_of(entry))}, {'finished' if entry.finished else 'in flight'}", *callers]

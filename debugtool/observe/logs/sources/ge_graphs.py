@@ -3,20 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from debugtool.knowledge.frameworks.ascend_codes import WITHOUT_OPERATOR
+from debugtool.knowledge.log_meanings import advice_on, meaning_of_log
 from debugtool.model import LogExcerpt, ProcessKey
+from debugtool.model.logs import GraphOperators
 from debugtool.observe.logs.logfile import LogFile
 from debugtool.observe.logs.process_table import LogWriters
 from debugtool.observe.logs.sources import LogObservation
-
-_OPERATORS = ("HcomAllReduce", "HcomBroadcast")
-_WITHOUT_ANY = (
-    "No collective was inserted, so the ranks train apart. "
-    "Check that the script turns on distributed training and uses the distributed optimizer."
-)
-_WITHOUT = {
-    "HcomAllReduce": "Check that the script uses the distributed optimizer, which sums the gradients across ranks.",
-    "HcomBroadcast": "Check that the ranks start from the same weights: by a broadcast, one seed or one checkpoint.",
-}
 
 
 def read(logs: Sequence[LogFile], table: LogWriters) -> Iterator[LogObservation]:
@@ -28,20 +21,15 @@ def read(logs: Sequence[LogFile], table: LogWriters) -> Iterator[LogObservation]
         if graphs[0].owner:
             yield LogObservation(graphs[0].owner, excerpt)
         else:
-            table.note(" ".join(filter(None, [f"{excerpt.path}:", excerpt.meaning, excerpt.advice])))
+            table.note(" ".join(filter(None, [f"{excerpt.path}:", meaning_of_log(excerpt), advice_on(excerpt)])))
 
 
 def _excerpt(graphs: list[LogFile]) -> LogExcerpt:
     # The files are numbered by stage, and the later stages have the inserted operators.
-    homes = {name: next((log for log in reversed(graphs) if log.holds(name.encode())), None) for name in _OPERATORS}
-    held = [name for name in _OPERATORS if homes[name]]
-    missing = [name for name in _OPERATORS if not homes[name]]
-    if held:
-        what = f"{held[0]} but no {missing[0]}" if missing else " and ".join(held)
-        advice = _WITHOUT[missing[0]] if missing else None
-    else:
-        what = f"neither {' nor '.join(missing)}"
-        advice = None if any(log.holds(b"Hcom") for log in graphs) else _WITHOUT_ANY
+    homes = {name: next((log for log in graphs[::-1] if log.holds(name.encode())), None) for name in WITHOUT_OPERATOR}
+    held = tuple(name for name, log in homes.items() if log)
+    missing = tuple(name for name, log in homes.items() if not log)
+    fact = GraphOperators(held, missing, bool(held) or any(log.holds(b"Hcom") for log in graphs))
     lines = [f"{name}: {log.shown_path.rpartition('/')[2] if log else 'not found'}" for name, log in homes.items()]
     folder = graphs[0].shown_path.rpartition("/")[0] or "."
-    return LogExcerpt("GE graph", folder, lines, f"The GE graph dumps hold {what}.", advice)
+    return LogExcerpt("GE graph", folder, lines, fact=fact)

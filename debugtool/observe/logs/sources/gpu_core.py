@@ -10,6 +10,7 @@ from debugtool.knowledge.frameworks.cuda import GPU_CORE
 from debugtool.knowledge.names import base_name, short_function
 from debugtool.lazy_regex import lazy_regex
 from debugtool.model import LogExcerpt, Process
+from debugtool.model.logs import GpuCore
 from debugtool.observe.logs.logfile import LogFile
 from debugtool.observe.logs.process_table import LogWriters
 from debugtool.observe.logs.sources import LogObservation
@@ -22,7 +23,6 @@ _FRAME = lazy_regex(r"^#\d+ +(?:0x\w+ in )?(.+?)(<<<.*>>>)? \(.*?\)(?: at (\S+):
 _MOST_CORES, _SHOWN, _PATIENCE = 4, 8, 60.0
 # cuda-gdb fails on the core of an assert, and would leave a core file of its own in the user's folder.
 _SETTINGS = ("set width 0", "maint set internal-error corefile no")
-_ADVICE = "Check the sizes and indices of what that kernel is handed."
 
 
 def read(logs: Sequence[LogFile], table: LogWriters) -> Iterator[LogObservation]:
@@ -70,16 +70,13 @@ def _excerpt(log: LogFile, output: str) -> LogExcerpt:
     excerpt = LogExcerpt(GPU_CORE, log.shown_path, lines[:_SHOWN], stance="cause", fault="kernel")
     exception, frames = _EXCEPTION.search(output), list(_FRAME.finditer(output))
     if not frames:
-        excerpt.lines = lines[:1]
-        excerpt.meaning = "A fault in a kernel, at which the driver wrote a GPU core."
-        excerpt.advice = f"Open the core in cuda-gdb, with `target cudacore {log.shown_path}`."
+        excerpt.lines, excerpt.fact = lines[:1], GpuCore()
         return excerpt
-    what = (exception[1] or exception[2]).strip() if exception else "a fault"
+    what = (exception[1] or exception[2]).strip() if exception else None
     kernel = short_function(next((frame for frame in frames if frame[2]), frames[-1])[1])
     # The thread has run on a little by the time that it is stopped.
     exact = _TRIGGERED.search(output)
     file, line = exact.groups() if exact else next((frame.groups()[2:] for frame in frames if frame[3]), (None, None))
-    place = f" ({base_name(file)}:{line})" if file else ", which was built without `-lineinfo`"
-    excerpt.meaning, excerpt.advice = f"The GPU core shows {what} in kernel {kernel}{place}.", _ADVICE
-    excerpt.fault = fault.kind if (fault := fault_in(what)) else "kernel"
+    excerpt.fact = GpuCore(kernel, what, file and base_name(file), int(line) if line else None)
+    excerpt.fault = fault.kind if (fault := fault_in(what or "")) else "kernel"
     return excerpt

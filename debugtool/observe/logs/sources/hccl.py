@@ -8,6 +8,7 @@ from itertools import islice
 from debugtool.knowledge.words import ranks_label
 from debugtool.lazy_regex import lazy_regex
 from debugtool.model import LogExcerpt, Process, ProcessKey
+from debugtool.model.logs import WaitedFor
 from debugtool.observe.logs import cann
 from debugtool.observe.logs.cann import CannEntry
 from debugtool.observe.logs.logfile import LogFile
@@ -101,9 +102,8 @@ def read(logs: Sequence[LogFile], table: LogWriters) -> Iterator[LogObservation]
         ]
         if whom:
             lines = [entry.text for entry in entries[:_SHOWN]]
-            meaning = f"It waited for {' and '.join(whom)}."
-            excerpt = LogExcerpt("HCCL", member.log.shown_path, lines, meaning, None, "victim", waits_for)
-            excerpt.time = entries[0].time
+            excerpt = LogExcerpt("HCCL", member.log.shown_path, lines, stance="victim", waits_for=waits_for)
+            excerpt.time, excerpt.fact = entries[0].time, WaitedFor(tuple(whom))
             yield LogObservation(member.process, excerpt)
 
 

@@ -5,9 +5,10 @@ from itertools import islice
 
 from debugtool.knowledge.family import grouped
 from debugtool.knowledge.frameworks.ascend import LINKS
-from debugtool.knowledge.words import listed, process_label
+from debugtool.knowledge.words import process_label
 from debugtool.lazy_regex import lazy_regex
 from debugtool.model import LogExcerpt, Process
+from debugtool.model.logs import CompletionError, WaitedFor
 from debugtool.observe.logs import cann
 from debugtool.observe.logs.ascend_devices import Device, devices_in, listed_ports
 from debugtool.observe.logs.cann import CannEntry
@@ -25,9 +26,6 @@ _COMPLETION = lazy_regex(r"cqe err(?:or)? status\[(\d{1,3})\].*[iI]p:?\[([\da-fA
 # A socket fails before the transport that was being set up over it does.
 _SOCKET = b"[Recv][RaSocket]"
 _NEEDLES = (b") ", b"p2p timeout", b"Transport init error", b"[TaskException]", b"cqe err", _SOCKET)
-# Of `enum ibv_wc_status`.
-_STATUSES = {"12": ", which means that the other end never acknowledged"}
-_CHECK_LINK = "Check the ports at both ends with `hccn_tool -i DEVICE -link -g`, and that the other host stayed up."
 _MOST_ENTRIES, _SHOWN = 256, 4
 
 
@@ -103,10 +101,8 @@ def _waits(log: LogFile, process: Process, entries: list[CannEntry], peers: _Pee
     ranks = sorted({rank for rank, _ in awaited.values() if rank is not None and rank != process.rank})
     names = [*map(peers.label, ranks), *dict.fromkeys(name for rank, name in awaited.values() if rank is None)]
     shown = [entry for entry in entries if entry in awaited or _SOCKET.decode() in entry.text][:_SHOWN]
-    meaning = f"It waited for {listed(names[:_SHOWN] or ['a peer'])}."
-    return LogExcerpt(
-        LINKS, log.shown_path, [each.text for each in shown], meaning, None, "victim", ranks, shown[0].time
-    )
+    lines, fact = [each.text for each in shown], WaitedFor(tuple(names[:_SHOWN]))
+    return LogExcerpt(LINKS, log.shown_path, lines, stance="victim", waits_for=ranks, time=shown[0].time, fact=fact)
 
 
 def _completion_errors(log: LogFile, entries: list[CannEntry], peers: _Peers) -> LogExcerpt | None:
@@ -120,9 +116,8 @@ def _completion_errors(log: LogFile, entries: list[CannEntry], peers: _Peers) ->
         LINKS,
         log.shown_path,
         [entry.text for entry, _ in errors[:_SHOWN]],
-        f"A completion error on the link to {peer}, with status {status}{_STATUSES.get(status, '')}.",
-        _CHECK_LINK,
-        "cause",
+        stance="cause",
+        fact=CompletionError(peer, int(status)),
         time=first.time,
         fault="network",
         named_hosts=[place[0] if place else address],

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from debugtool.knowledge.frameworks.ascend import FORCE_STOP, UCE
-from debugtool.knowledge.frameworks.ascend_codes import NEXT_STEPS, STOPPED, UCE_CODES
+from debugtool.knowledge.frameworks.ascend_codes import STOPPED, UCE_CODES
 from debugtool.lazy_regex import lazy_regex
 from debugtool.model import LogExcerpt, ProcessKey
+from debugtool.model.logs import DeviceMemoryError, ForcedStop
 from debugtool.observe.logs import cann
 from debugtool.observe.logs.logfile import LogFile
 from debugtool.observe.logs.process_table import LogWriters
@@ -28,7 +29,9 @@ def read(logs: Sequence[LogFile], table: LogWriters) -> Iterator[LogObservation]
             if process and (process.key, source) not in found:
                 excerpt = LogExcerpt(source, log.shown_path, [entry.text if entry else line])
                 excerpt.time = entry.time if entry else None
-                found[process.key, source] = LogObservation(process, _explained(excerpt))
+                excerpt.stance = "cause" if source == UCE else "victim"
+                excerpt.fact = DeviceMemoryError() if source == UCE else ForcedStop()
+                found[process.key, source] = LogObservation(process, excerpt)
     yield from found.values()
 
 
@@ -36,12 +39,3 @@ def _source(line: str) -> str | None:
     if STOPPED.pattern.search(line):  # a stopped rank's message may well mention the UCE
         return FORCE_STOP
     return UCE if any(code.pattern.search(line) for code in UCE_CODES) else None
-
-
-def _explained(excerpt: LogExcerpt) -> LogExcerpt:
-    if excerpt.source == UCE:
-        excerpt.meaning, excerpt.stance = "Its device had an uncorrectable memory error (UCE).", "cause"
-        excerpt.advice = NEXT_STEPS["hardware"]
-    else:
-        excerpt.meaning, excerpt.stance = "It was stopped by force, as all ranks are after one has a UCE.", "victim"
-    return excerpt

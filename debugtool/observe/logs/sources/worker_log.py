@@ -6,6 +6,7 @@ from debugtool.knowledge.errors import meaning_of_text
 from debugtool.knowledge.words import headline
 from debugtool.lazy_regex import lazy_regex
 from debugtool.model import LogExcerpt
+from debugtool.model.logs import LoggedError
 from debugtool.observe.logs.logfile import LogFile
 from debugtool.observe.logs.process_table import LogWriters
 from debugtool.observe.logs.sources import LogObservation
@@ -25,7 +26,7 @@ def read(logs: Sequence[LogFile], table: LogWriters) -> Iterator[LogObservation]
             if not table.was_seen(process) and (found := _last_exception(lines)):
                 index, kind, message = found
                 excerpt.lines = lines[max(0, min(index - _SHOWN // 2, len(lines) - _SHOWN)) :][:_SHOWN]
-                excerpt.meaning = f"Its last traceback ends in {headline(lines[index])}"
+                excerpt.fact = LoggedError("traceback", headline(lines[index]))
                 is_own = meaning_of_text(kind, message) not in ("peer", "timeout", "child", "interrupt")
                 excerpt.stance = "cause" if is_own else "victim"
             yield LogObservation(process, excerpt)
