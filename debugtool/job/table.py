@@ -92,8 +92,13 @@ class ProcessTable:
             process.is_in_background = is_in_background(process.pid)
             process.discards_errors = discards_errors(process.pid)
         for pid in pids:
-            with suppress(OSError):
+            try:
                 starter = self._starters[pid] = self._starters.get(pid) or Starter(pid)
+            except OSError:
+                # Its child is an orphan now, and must not pass for one that the next program up has started.
+                if procfs.is_ending(pid):
+                    break
+            else:
                 starter.note_python(process.started, in_background=process.is_in_background)
                 process.starters.append(starter)
         # A script's last command often takes over the script's process.

@@ -121,6 +121,14 @@ def is_running(pid: int, start: float | None = None) -> bool:
         return False
 
 
+def is_ending(pid: int) -> bool:
+    """Returns whether the process is gone, or has given up its memory on the way out. Never raises."""
+    try:
+        return stat(pid).reserved == 0
+    except OSError:
+        return True
+
+
 def is_in_other_pid_namespace(pid: int) -> bool:
     return len(fields(pid, "status").get("NSpid", "").split()) > 1
 

@@ -83,6 +83,35 @@ def test_only_python_of_a_script_is_no_rank_of_its_own(work, source_of_rank, scr
     assert run_script(work, source_of_rank, script).status == 0
 
 
+def test_side_process_whose_script_ends_just_as_dbgrun_meets_it_is_not_waited_for(work):
+    """It must not pass for a child of mpirun, which the other rank keeps alive meanwhile."""
+    late_dbgrun = """
+        import time
+        from debugtool.cli.main import main
+        from debugtool.job import table
+        from debugtool.target.linux import procfs
+
+        def read_late(pid, read=table.Starter):
+            open("met", "w").close()
+            while procfs.is_running(pid) and procfs.stat(pid).name == "bash":
+                time.sleep(0.01)
+            return read(pid)
+
+        table.Starter = read_late
+        main()
+    """
+    script = f"""
+        if [ $OMPI_COMM_WORLD_RANK = 0 ]; then
+            {START_BOARD}
+            until [ -e met ]; do sleep 0.01; done
+        else
+            until compgen -G 'board[0-9]*' >/dev/null; do sleep 0.01; done
+        fi
+    """
+    command = [*MPIRUN, "-n", "2", "bash", work.write(script, "launch.sh")]
+    assert work.run("python", work.write(late_dbgrun, "late.py"), *command).status == 0
+
+
 @pytest.mark.parametrize("source_of_rank", SOURCES_OF_RANK)
 def test_step_that_ends_its_script_is_reported_as_the_rank(work, source_of_rank):
     script = f"set -e\n{START_BOARD}\npython check.py || true\npython fine.py\npython train.py\necho finished"
