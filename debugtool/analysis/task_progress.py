@@ -95,6 +95,8 @@ class LoopJudge:
             is_the_aim = any(map(waits_for_ever, self._final_tasks)) and not self._is_broken
             return "deadline" if is_awaited or is_the_aim else None
         if task.awaits and task.awaits.kind == "poll" and not task.is_moving:
+            if is_end and self._polls_outside(task):
+                return "outside"
             return "logging" if is_end and runner.only_writes and not self._has_heartbeat(actor) else None
         if task.state != "waiting":
             return "moving" if is_awaited and runner.motion == "moving" else "deadline"
@@ -116,6 +118,11 @@ class LoopJudge:
         if needs.outside and is_awaited and not self._is_broken:
             return "outside"
         return "program" if is_end and call_of(task) == SUBPROCESS else None
+
+    def _polls_outside(self, task: Task) -> bool:
+        """Returns whether what the task polls for may come from outside the job."""
+        needs = needs_of_task(task)
+        return needs.polls_with is not None or (needs.polls_files and not self._ranks_wait)
 
     def _has_heartbeat(self, actor: Actor) -> bool:
         return any(map(is_heartbeat_task, actor.process.tasks))

@@ -43,7 +43,7 @@ def correct(run: Run, offset: ClockOffset) -> None:
     run.ended = moved(run.ended)
     for process in (*run.processes, *run.programs):
         process.started, process.ended = moved(process.started), moved(process.ended)
-        process.captured = moved(process.captured)
+        process.captured, process.left_group = moved(process.captured), moved(process.left_group)
         process.collectives_read = moved(process.collectives_read)
         for error in (*process.thread_exceptions, *(each for test in process.tests for each in test.thread_exceptions)):
             error.time = moved(error.time)

@@ -39,7 +39,7 @@ ActorState = Literal[
     "failed",  # a process that failed. Its thread is the wait that its error came out of, if there is one
     "thread_died",  # a thread or a task that an exception ended
     "logged",  # an error in a process's log
-    "left",  # a process that ended without a failure
+    "left",  # a process that ended without a failure, or a rank that has destroyed its process group
     "unseen",  # a process of which there is no stack
 ]
 # Where a job has several, an earlier one explains a later one.
@@ -276,6 +276,9 @@ class Actors:
             failure and failure.kind == "killed" and process.role == "rank" and failure.time < self._first_rank_failure
         ):
             return self.failed(process)  # its peers went on without it, whoever wanted it ended
+        # That closes its connections, however long it then goes on. An error that it is handling would tell more.
+        if self.peer_was_lost and (process.left_group or math.inf) < self._first_rank_failure and not process.handling:
+            return self.in_state(process, "left")
         if self.is_present(process) and (threads := working_threads(process)):
             return self.of_thread(process, threads[0])
         if process.ended is not None and failure is None and not process.logs:

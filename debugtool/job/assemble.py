@@ -193,7 +193,7 @@ def _matters(source: JobProcess, trigger: Trigger) -> bool:
 def _add_history(process: Process, source: JobProcess, reader: FailureReader, run: Run, failed_at: list[float]) -> None:
     """What only a process that dbgrun has followed from its start can have."""
     process.status = None if source.status is None else shell_status(source.status)
-    process.ended, process.supervisor = source.ended, source.supervisor
+    process.ended, process.left_group, process.supervisor = source.ended, source.left_group_at, source.supervisor
     process.captured_early = source.incident is not None and source.incident.is_overdue
     if source.flight_recorder:
         add_collectives(process, source.flight_recorder, (source.snapshot and source.snapshot.python) or ())

@@ -82,10 +82,12 @@ class Dispatcher:
         match event:
             case types.Joined():
                 process.identity.group, process.joined_at = (event.rank, event.size), event.time
-                process.identity.master, process.identity.has_joined = event.master, True
+                process.identity.master, process.identity.has_joined, process.left_group_at = event.master, True, None
                 process.sample_usage()
                 self._table.place()
                 await self._trace(process)
+            case types.LeftGroup():
+                process.left_group_at = event.time
             case types.Threw():
                 await OffLoop(partial(self._on_throw, process, event))
             case types.LoadedOwnUnwinder():

@@ -84,6 +84,7 @@ class JobProcess(ObservedProcess):
         self.tests_ended = 0
         # When it joined its process group.
         self.joined_at: float | None = None
+        self.left_group_at: float | None = None
         self.flight_recorder: FlightRecorder | None = None
         self.memory, self.still_at_capture = MemoryHistory(), 0.0
         self.growth_traces: list[GrowthTrace] = []

@@ -39,6 +39,7 @@ _SYMPTOM_IN_MESSAGE = lazy_regex(
     r"(?i)\berrno\b|undefined symbol|shared object|too many open files|no space left|bad file descriptor|corrupt"
     r"|temporarily unavailable|(?:can ?not|can't|unable to|failed to|could not) (?:allocate|start|create|open|load|map)"
     r"|out of memory|bad_alloc|pthread_create|binary incompatib|already registered|operator \S+ does not exist"
+    r"|\bstrerror\b|directory \S+ does not exist|unexpected pos \d+ vs"
     r"|address already in use|internal (?:assert|error)|unknown (?:error|exception)"
 )
 

@@ -189,6 +189,8 @@ class Process(Struct, omit_defaults=True, gc=False):
     variables: dict[str, str] = {}
     # For a blamed process: the ends of the files that it prints to.
     outputs: list[Output] = []
+    # When it destroyed its default process group, in seconds since 1970, unless it has joined another since.
+    left_group: float | None = None
 
     @property
     def key(self) -> "ProcessKey":

@@ -86,7 +86,9 @@ def wait_sentences(finding: Finding, *, is_over: bool, is_explained: bool = Fals
         sentences += [f"{actor_label(finding.others)} also logged an error"] if finding.others else []
     elif finding.shape == "left":
         have = "had" if is_over else verb(causes, "has", "have")
-        sentences = [f"{actor_label(causes)} {have} already left, with status {first.process.status or 0}"]
+        has_ended = first.process.ended is not None and first.process.failure is None
+        left = f"left, with status {first.process.status or 0}" if has_ended else "called destroy_process_group"
+        sentences = [f"{actor_label(causes)} {have} already {left}"]
         if is_over and (
             ended := [
                 dependency.waiter for dependency in finding.victims if time_ended_by_launcher(dependency.waiter.process)
@@ -182,7 +184,9 @@ def outside_wait(actor: Actor) -> str:
     if outside.through == "signal":
         return "waits for a signal, which a process outside the job may yet send"
     if outside.through == "memory":
-        return f"shares memory with {who or 'a process'}, outside the job, which may yet end the wait"
+        if who is None:
+            return "waits on shared memory, a semaphore or a message queue, which a process outside the job may yet use"
+        return f"shares memory with {who}, outside the job, which may yet end the wait"
     if outside.through == "terminal":
         return "waits for a terminal, which may have been paused or have nothing typed in it"
     if outside.through == "pipe":

@@ -22,6 +22,8 @@ def event_of(connection: ReplyChannel, message: Message) -> types.Event:
             return types.Announced(pid, message["python"], message["recorder"], *child, message.get("name"))
         case "group":
             return types.Joined(pid, message["rank"], message["size"], message.get("master"))
+        case "left_group":
+            return types.LeftGroup(pid)
         case "site":
             return types.Threw(pid, tid=tid)
         case "blind":

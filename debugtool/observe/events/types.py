@@ -83,6 +83,10 @@ class Joined(Event):
     master: str | None = None
 
 
+class LeftGroup(Event):
+    """It is destroying its default process group."""
+
+
 @dataclass(eq=False, repr=False)
 class Threw(Event):
     """Without a record: the recorder has one from a new site in its ring."""

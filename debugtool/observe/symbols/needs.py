@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -34,6 +35,13 @@ from debugtool.target.linux.syscalls import Syscall
 
 _MOST_HOLDERS = 64
 _LONGEST_POLL = 3600.0
+# System calls whose other end is not looked for, by what it is reached through.
+_UNFOLLOWED = {
+    **dict.fromkeys(("open", "openat", "ioctl", "splice"), Outsider("file")),
+    **dict.fromkeys(("io_getevents", "io_pgetevents", "io_uring_enter"), Outsider("file")),
+    **dict.fromkeys(("semop", "semtimedop", "msgsnd", "msgrcv", "mq_timedsend", "mq_timedreceive"), Outsider("memory")),
+    "connect": Outsider("socket"),
+}
 
 
 class Holders:
@@ -108,13 +116,22 @@ def add_needs(process: Process, snapshot: Snapshot, holders: Holders) -> None:
         thread.provides = None if provides == Provides() else provides
 
 
-def _watched_by_native_threads(snapshot: Snapshot) -> list[Channel]:
-    natives = (each.syscall for each in snapshot.threads if each.syscall and not snapshot.python_thread(each))
-    return list(channels(snapshot.pid, [descriptor for syscall in natives for descriptor in syscall.descriptors]))
+class _NativeWatch(NamedTuple):
+    """What the threads of a process's native libraries wait on."""
+
+    channels: list[Channel]
+    # One of them also has a timer, as for its next attempt to connect.
+    has_timer: bool
+
+
+def _watched_by_native_threads(snapshot: Snapshot) -> _NativeWatch:
+    natives = [each.syscall for each in snapshot.threads if each.syscall and not snapshot.python_thread(each)]
+    watched = channels(snapshot.pid, [descriptor for syscall in natives for descriptor in syscall.descriptors])
+    return _NativeWatch(watched, any(each.descriptors and each.seconds_left is not None for each in natives))
 
 
 def _with_outsider(
-    needs: Needs, thread: Thread, raw: RawThread, pid: int, watched: Callable[[], list[Channel]], outsiders: Outsiders
+    needs: Needs, thread: Thread, raw: RawThread, pid: int, watched: Callable[[], _NativeWatch], outsiders: Outsiders
 ) -> Needs:
     """Returns `needs` with the party outside the job, for a wait that is not on a pipe or socket of the
     thread's own.
@@ -128,8 +145,8 @@ def _with_outsider(
         return replace(needs, outside=outside, processes=() if outside or thread.lock_holder else tuple(holders))
     if descriptors and (outside := outsiders.behind_files(pid, raw.tid, descriptors)):
         return replace(needs, outside=outside)
-    if thread.syscall in ("open", "openat", "connect", "ioctl") or _waits_for_storage(pid, raw.tid):
-        return replace(needs, outside=Outsider("socket" if thread.syscall == "connect" else "file"))
+    if thread.syscall in _UNFOLLOWED or _waits_for_storage(pid, raw.tid):
+        return replace(needs, outside=_UNFOLLOWED.get(thread.syscall or "", Outsider("file")))
     if sleeps_in_sqlite(thread):
         return _with_locked_database(needs, pid, outsiders)
     # Native clients, such as those of ZeroMQ, gRPC and Kafka, leave their connections to threads of their own, which
@@ -137,7 +154,9 @@ def _with_outsider(
     call, on_eventfd = call_behind(thread), bool(descriptors) and not needs.channel
     on_condition = thread.syscall == "futex" and (call is None or call.name == CONDITION_VARIABLE)
     if (on_eventfd or on_condition) and not thread.blocked_by and user_frame(thread.frames):
-        return replace(needs, outside=outsiders.behind_library(watched(), may_serve=on_eventfd))
+        may_retry = on_eventfd and watched().has_timer
+        outside = outsiders.behind_library(watched().channels, may_serve=on_eventfd, may_retry=may_retry)
+        return replace(needs, outside=outside)
     return needs
 
 
@@ -241,6 +260,9 @@ def _from_the_call(
         thread.loop = "sleeping"
     polled = polled_by(_source(caller, process), loop.first)
     needs = replace(needs, polls_with=polled.unknown_call, polls_files=polled.has_files)
+    if outsiders and polled.has_items and process.rank is None:
+        outside = outsiders.sharing_memory(process.pid) or outsiders.behind_mapped_files(process.pid)
+        needs = replace(needs, outside=needs.outside or outside)
     return replace(needs, subject=loop.file, sleeps_for_ever=caller.user and loop.is_endless)
 
 

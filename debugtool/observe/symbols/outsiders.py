@@ -56,21 +56,28 @@ class Outsiders:
                 return _outsider("pipe", [each for each in pids if each != os.getpid()])
         return Outsider("file")
 
-    def behind_library(self, watched: list[Channel], *, may_serve: bool) -> Outsider | None:
+    def behind_library(self, watched: list[Channel], *, may_serve: bool, may_retry: bool) -> Outsider | None:
         """Returns the outsider behind the channels that a process's native threads wait on.
 
-        With `may_serve`, the process may be a server that has no client yet.
+        With `may_serve`, the process may be a server that has no client yet. With `may_retry`, it may be a client whose
+        server is not up yet.
         """
         connections = [each for each in watched if each.address or (each.far_end and "socket" in each.far_end.inode)]
-        if may_serve and not connections and any(each.listens for each in watched):
+        if not connections and (may_retry or (may_serve and any(each.listens for each in watched))):
             return Outsider("socket")
         return self.across(connections)
 
     def sharing_memory(self, pid: int, address: int | None = None) -> Outsider | None:
         """Returns an outsider that can write to the process's memory at this address, or anywhere if none is given."""
-        shared = (each for each in self._shared_mappings(pid) if address is None or each.start <= address < each.end)
+        writable = (each for each in self._shared_mappings(pid) if "w" in each.permissions)
+        shared = (each for each in writable if address is None or each.start <= address < each.end)
         pids = [other for each in shared for other in self._open_files.with_mapping(each) if other != os.getpid()]
         return _outsider("memory", pids) if pids else None
+
+    def behind_mapped_files(self, pid: int) -> Outsider | None:
+        """Returns an unknown outsider if the process maps a file that has a name, by which anybody can write to it."""
+        is_named = any(not each.path.endswith(" (deleted)") for each in self._shared_mappings(pid))
+        return Outsider("memory") if is_named else None
 
     def among_lock_holders(self, holders: Collection[int]) -> Outsider | None:
         """Returns the outsider among the holders of a kernel lock.

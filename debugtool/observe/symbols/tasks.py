@@ -10,11 +10,13 @@ from msgspec.structs import replace
 from debugtool.knowledge.frameworks.asyncio import SLEEP
 from debugtool.knowledge.frameworks.python import POLLING, PROMPT
 from debugtool.knowledge.glue import user_lines
-from debugtool.knowledge.tasks import thread_of
+from debugtool.knowledge.loops import loop_at
+from debugtool.knowledge.tasks import needs_of_task, thread_of
 from debugtool.model import Frame, Frames, Needs, Process, Provides, Task, Wait
 from debugtool.model.graph import Graph, Known
 from debugtool.observe.capture.hints import awaits, heartbeats
 from debugtool.observe.capture.hints.modules import UserModules
+from debugtool.observe.capture.hints.polls import polled_by
 from debugtool.observe.capture.snapshot import Snapshot
 from debugtool.observe.capture.source import python_frame, source_lines
 from debugtool.observe.capture.tasks.records import NOBODY, RawTask, RawTasks
@@ -142,6 +144,14 @@ class TaskDescriber:
                 task.provides = Provides(only_reports=True)
             elif _is_called_directly(task.frames) and awaits.polls(*own[0]):
                 task.awaits, task.in_rounds = Wait("poll", POLLING), False
+                task.needs = _with_what_it_polls(task, *own[0])
+
+
+def _with_what_it_polls(task: Task, source: str, line: int) -> Needs | None:
+    loop = loop_at(source, line)
+    polled = polled_by(source, loop.first if loop else line)
+    needs = replace(needs_of_task(task), polls_with=polled.unknown_call, polls_files=polled.has_files)
+    return None if needs == Needs() else needs
 
 
 def _is_called_directly(frames: Frames) -> bool:

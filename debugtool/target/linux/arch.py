@@ -79,7 +79,8 @@ X86_64 = Architecture(
         "connect=42 accept=43 sendto=44 recvfrom=45 sendmsg=46 recvmsg=47 wait4=61 fcntl=72 flock=73 fsync=74 "
         "sigtimedwait=128 sigsuspend=130 futex=202 restart_syscall=219 clock_nanosleep=230 epoll_wait=232 waitid=247 "
         "openat=257 pselect=270 ppoll=271 epoll_pwait=281 accept4=288 sendfile=40 io_getevents=208 semtimedop=220 "
-        "io_pgetevents=333 io_uring_enter=426 epoll_pwait2=441"
+        "io_pgetevents=333 io_uring_enter=426 epoll_pwait2=441 semop=65 msgsnd=69 msgrcv=70 mq_timedsend=242 "
+        "mq_timedreceive=243 splice=275 recvmmsg=299"
     ),
     kcmp=312,
     file_calls=_file_calls(
@@ -117,7 +118,7 @@ AARCH64 = Architecture(
         "pselect=72 ppoll=73 fsync=82 waitid=95 futex=98 nanosleep=101 clock_nanosleep=115 restart_syscall=128 "
         "sigsuspend=133 sigtimedwait=137 accept=202 connect=203 sendto=206 recvfrom=207 sendmsg=211 recvmsg=212 "
         "accept4=242 wait4=260 sendfile=71 io_getevents=4 semtimedop=192 io_pgetevents=292 io_uring_enter=426 "
-        "epoll_pwait2=441"
+        "epoll_pwait2=441 semop=193 msgsnd=189 msgrcv=188 mq_timedsend=182 mq_timedreceive=183 splice=76 recvmmsg=243"
     ),
     kcmp=272,
     file_calls=_file_calls(

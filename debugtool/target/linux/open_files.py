@@ -19,7 +19,7 @@ from debugtool.target.linux.mounts import mount_with, mounts_of
 # A busy host has millions of open files, and a report is worth more than a name that is missing from it.
 # This is processor time, since a host that is short of that must still get through a few hundred processes.
 _LONGEST_SEARCH = 1.0
-_SHARED_MAPPING = lazy_regex(r"\S+ .w.s \S+ \S+ \d+ +/(?!dev/(?!shm/)|\[aio\])")
+_SHARED_MAPPING = lazy_regex(r"\S+ ...s \S+ \S+ \d+ +/(?!dev/(?!shm/)|\[aio\]|.*/gconv-modules\.cache$)")
 _LOCK_LINE = lazy_regex(r"^lock:.* (?:POSIX|FLOCK|OFDLCK) +\w+ +(READ|WRITE) +(-?\d+) ", re.MULTILINE)
 
 
@@ -79,7 +79,7 @@ def open_files_of(pid: int, most: int | None = None) -> dict[int, str]:
 
 
 def shared_mappings_of(pid: int) -> list[procfs.Mapping]:
-    """Returns its writable mappings of files and named shared memory. Devices are left out."""
+    """Returns its shared mappings of files and named shared memory. Devices and libc's own cache are left out."""
     with suppress(OSError):
         # A process that waits for storage may hold the lock on its mappings, and reading them would wait too.
         lines = procfs.read(pid, "maps").split("\n") if procfs.stat(pid).state != "D" else ()

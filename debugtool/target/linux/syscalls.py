@@ -15,8 +15,8 @@ from debugtool.target.linux.arch import HOST, Registers
 from debugtool.target.linux.descriptors import Channel, channels
 from debugtool.target.linux.open_files import file_lock_holder
 
-_READS = {"read", "readv", "pread", "recvfrom", "recvmsg", "accept", "accept4"}
-_WRITES = {"write", "writev", "pwrite", "sendto", "sendmsg", "fsync"}
+_READS = {"read", "readv", "pread", "recvfrom", "recvmsg", "recvmmsg", "accept", "accept4"}
+_WRITES = {"write", "writev", "pwrite", "sendto", "sendmsg", "sendfile", "fsync"}
 _FUTEX_WAIT, _FUTEX_WAIT_BITSET, _FUTEX_PRIVATE, _FUTEX_REALTIME = 0, 9, 128, 256
 _ALL_BITS = 0xFFFFFFFF
 _MOST_DESCRIPTORS = 256
@@ -139,7 +139,7 @@ def _polled(pid: int, name: str, arguments: list[int], memory: procfs.Memory) ->
         for address, events in ((arguments[1], select.POLLIN), (arguments[2], select.POLLOUT)):
             bits = int.from_bytes(memory.read(address, (count + 7) // 8), "little") if address else 0
             watched += ((descriptor, events) for descriptor in range(count) if bits >> descriptor & 1)
-    elif name in ("epoll_wait", "epoll_pwait"):
+    elif name in ("epoll_wait", "epoll_pwait", "epoll_pwait2"):
         with suppress(OSError):
             rows = re.findall(r"^tfd: *(\d+) events: *(\w+)", procfs.read(pid, f"fdinfo/{arguments[0]}"), re.MULTILINE)
             watched += ((int(descriptor), int(events, 16)) for descriptor, events in rows)
@@ -174,7 +174,7 @@ def _time_out(name: str, arguments: list[int], memory: procfs.Memory) -> float |
     if name == "clock_nanosleep":
         absolute = arguments[1] & _TIMER_ABSTIME and arguments[0] in (time.CLOCK_REALTIME, time.CLOCK_MONOTONIC)
         return _timespec(memory, arguments[2]) - (time.clock_gettime(arguments[0]) if absolute else 0)
-    position = {"nanosleep": 0, "ppoll": 2, "sigtimedwait": 2, "select": 4, "pselect": 4}.get(name)
+    position = {"nanosleep": 0, "ppoll": 2, "sigtimedwait": 2, "epoll_pwait2": 3, "select": 4, "pselect": 4}.get(name)
     if position is not None and arguments[position]:
         return _timespec(memory, arguments[position])
     if name in ("poll", "epoll_wait", "epoll_pwait"):

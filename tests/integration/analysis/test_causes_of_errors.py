@@ -210,3 +210,9 @@ def test_refused_connection_is_not_put_down_to_a_child_that_the_job_killed(work)
         socket.create_connection(closed.getsockname())
     """
     assert work.dbgrun("python", job(work, source)).summary.startswith("the main process failed: ConnectionRefused")
+
+
+def test_rank_that_argparse_ends_is_reported_with_the_reason(work):
+    source = "import argparse; parser = argparse.ArgumentParser(); parser.add_argument('data'); parser.parse_args()"
+    result = work.dbgrun("python", work.write(source), env={"RANK": "0", "WORLD_SIZE": "1"})
+    assert result.status == 2 and "the following arguments are required: data" in result.summary

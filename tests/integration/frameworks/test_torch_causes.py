@@ -60,6 +60,39 @@ def test_parameter_that_differs_between_ranks_is_named(work, python):
     assert "that parameter is 1.weight" in told(result)
 
 
+LEAVES_ITS_GROUP = """
+    import signal, torch, torch.distributed as dist
+    dist.init_process_group("gloo")
+    def close_and_go_on():
+        dist.destroy_process_group()
+        signal.pause()
+    try:
+        for step in range(3):
+            if (dist.get_rank(), step) == (1, 2):
+                {}
+            dist.all_reduce(torch.ones(1))
+    except ValueError:
+        close_and_go_on()
+    close_and_go_on()
+"""
+
+
+@pytest.mark.parametrize(
+    ("statement", "cause"),
+    [("break", "rank 1 had already called destroy_process_group"), slow("int('x')", "rank 1 had raised ValueError")],
+)
+def test_rank_that_destroys_its_group_and_lives_on_is_why_the_others_lose_their_peer(work, statement, cause):
+    result = work.dbgrun(*torchrun(2, work.write(LEAVES_ITS_GROUP.format(statement))))
+    assert result.verdict["ranks"] == [1] and cause in told(result)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", ["gone/model.pt", "/proc/model.pt", "/dev/full"])
+def test_checkpoint_that_cannot_be_written_is_no_certain_mistake_in_the_code(work, python, path):
+    result = work.dbgrun(python, "-c", f"import torch; torch.save(torch.ones(100_000), {path!r})")
+    assert (result.verdict["kind"], result.verdict["confidence"]) == ("exception", "likely")
+
+
 @pytest.mark.slow
 def test_buffer_that_ddp_overwrites_between_two_forward_passes_is_named(work, python):
     text = told(work.dbgrun(*torchrun(2, work.copy("late_errors.py"), "runs_forward_twice")))

@@ -43,8 +43,10 @@ def ends_well(work, process):
         "while not os.path.exists('step1.pt'):\n    time.sleep(0.01)",
         "import glob\nwhile not glob.glob('*.pt'):\n    time.sleep(0.01)",
         "while True:\n    text = open('state').read()\n    if text == 'go':\n        break\n    time.sleep(0.1)",
+        "import asyncio\nasync def main():\n    while not os.path.exists('step1.pt'):\n"
+        "        await asyncio.sleep(0.01)\nasyncio.run(main())",
     ],
-    ids=["exists", "glob", "contents"],
+    ids=["exists", "glob", "contents", "task"],
 )
 def test_loop_that_polls_for_another_jobs_file_is_not_ended(work, loop):
     (work.folder / "state").write_text("wait")
@@ -216,6 +218,45 @@ def test_wait_on_memory_that_is_shared_with_an_outsider_is_not_ended(work, sourc
     said = reported_without_proof(process)
     assert "shares memory with" in said and OWN_PID in said
     libc.sem_post(semaphore)
+    ends_well(work, process)
+
+
+@pytest.mark.parametrize("access", ["ACCESS_READ", "ACCESS_WRITE"])
+def test_loop_that_polls_a_mapped_file_which_nobody_else_has_opened_yet_is_not_ended(work, access):
+    (work.folder / "flag").write_text("0")
+    head = f"import mmap\nflag = mmap.mmap(os.open('flag', os.O_RDWR), 1, access=mmap.{access})\n"
+    process = start(work, f"{head}while flag[0] != ord('1'): time.sleep(0.1)")
+    assert "waits on shared memory" in reported_without_proof(process)
+    with open(work.folder / "flag", "r+") as file:
+        file.write("1")
+    ends_well(work, process)
+
+
+def test_loop_that_polls_an_item_of_its_own_is_ended(work):
+    hang(work, "state = {'ready': False}\nwhile not state['ready']: time.sleep(0.1)")
+
+
+def test_wait_for_a_message_queue_is_not_ended(work):
+    libc, message = ctypes.CDLL(None), (ctypes.c_long * 2)(1, 0)
+    queue = libc.msgget(0, 0o600)
+    try:
+        process = start(work, f"import ctypes\nctypes.CDLL(None).msgrcv({queue}, (ctypes.c_long * 2)(), 8, 0, 0)")
+        assert "waiting in msgrcv" in reported_without_proof(process)
+        libc.msgsnd(queue, message, 8, 0)
+        ends_well(work, process)
+    finally:
+        libc.msgctl(queue, 0, None)
+
+
+def test_native_client_whose_server_is_not_up_yet_is_not_ended(work):
+    import zmq
+
+    address = f"ipc://@dbgrun-test-feed-{os.getpid()}"
+    process = start(work, f"import zmq\nfeed = zmq.Context().socket(zmq.PULL)\nfeed.connect('{address}')\nfeed.recv()")
+    assert "may be waiting for a peer" in reported_without_proof(process)
+    with zmq.Context() as context, context.socket(zmq.PUSH) as feed:
+        feed.bind(address)
+        feed.send(b"batch")
     ends_well(work, process)
 
 

@@ -137,7 +137,10 @@ def _report_exit(caller: Any, code: object, final: bool) -> None:
     error = sys.exc_info()[1] if status else None
     while isinstance(error, SystemExit):
         error = error.__context__
-    text = code if isinstance(code, str) else None
+    # argparse prints its reason itself, and exits with a number.
+    is_usage_error = caller is not None and caller.f_globals.get("__name__") == "argparse"
+    reason = caller.f_locals.get("message") if is_usage_error else code
+    text = reason if isinstance(reason, str) else None
     frames = tracebacks.stack(caller) if status else []
     report("exit", error, caller, status=status, final=final, text=text, frames=frames)
 

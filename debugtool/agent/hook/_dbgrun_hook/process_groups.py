@@ -31,7 +31,10 @@ def _master_in(caller: Any) -> str | None:
 def watch(c10d: Any) -> None:
     def on_default_group(caller: Any, group: Any) -> None:
         global _served_pid
-        if group is None or group.rank() < 0 or "fake" in str(c10d._world.pg_map.get(group, ("",))[0]):
+        if group is None:
+            link.mention("left_group")
+            return
+        if group.rank() < 0 or "fake" in str(c10d._world.pg_map.get(group, ("",))[0]):
             return
         link.tell("group", rank=int(group.rank()), size=int(group.size()), master=_master_in(caller))
         # Under gevent a new "thread" would be a greenlet, and its blocking read would stop the process.

@@ -31,16 +31,19 @@ class Polled(NamedTuple):
     # such a loop may end by itself.
     unknown_call: str | None
     has_files: bool
+    # It looks at an item, as in `flags[0]`, which may lie in shared memory.
+    has_items: bool = False
 
 
 def polled_by(source: str, first_line: int) -> Polled:
     """Returns what the loop that starts on that line looks at, with the functions of the same file that it calls."""
-    has_files = False
+    has_files = has_items = False
     nodes = list(ast.walk(parse(source)))
     functions = functions_in(source)
     reached: list[ast.AST] = [node for node in nodes if isinstance(node, ast.While) and node.lineno == first_line]
     for code in reached:
         calls = list(_calls_in(code))
+        has_items |= any(isinstance(node, ast.Subscript) for node in ast.walk(code))
         opens = any(ast.unparse(call.func).rpartition(".")[2] == "open" for call in calls)
         for call in calls:
             text = ast.unparse(call.func)
@@ -51,7 +54,7 @@ def polled_by(source: str, first_line: int) -> Polled:
             is_known = own or _is_local(call, text, name) or (opens and name in _READS)
             if not is_known or any(map(lasting_stores, own)):
                 return Polled(name if "(" in text or "[" in text else text, has_files)
-    return Polled(None, has_files)
+    return Polled(None, has_files, has_items)
 
 
 def _calls_in(code: ast.AST) -> Iterator[ast.Call]:
