@@ -8,6 +8,7 @@ from debugtool.analysis.task_progress import LoopJudge
 from debugtool.diagnosis.actors import Absence, Actor, Node, Outage
 from debugtool.diagnosis.findings import Progress, ProgressState, Reason
 from debugtool.knowledge.devices import HOUSEKEEPING
+from debugtool.knowledge.family import RANK_ROLES
 from debugtool.knowledge.frameworks.python import CHILD, MUTEX, STOP_SIGNAL
 from debugtool.knowledge.glue import in_a_kernel, runs_a_cell, user_frame
 from debugtool.knowledge.greenlets import holds_up_hub
@@ -194,7 +195,9 @@ class _ThreadJudge:
         thread, wait, needs = actor.thread, actor.wait, needs_of(actor.thread)
         if actor.state != "alive" or thread is None or self._loops.judges(actor):
             return False
-        if communicates(thread) or (wait and (wait.call == HOUSEKEEPING or wait.kind == "gil")):
+        # A process that is no rank may be the client of another job's store.
+        is_among_ranks = communicates(thread) and (actor.process.role in RANK_ROLES or not needs.outside)
+        if is_among_ranks or (wait and (wait.call == HOUSEKEEPING or wait.kind == "gil")):
             return False
         find, host = self._graph.actors.family.find, actor.process.host
         if self._graph.outages.waits_within_broken_job(actor):

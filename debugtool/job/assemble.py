@@ -85,12 +85,16 @@ def observe_job(
     failed_at = [rank.incident.time for rank in ranks if rank.incident and rank.incident.kind != "killed"]
     failed_at += (source.incident.time for source in observed if source.incident and source.incident.is_overdue)
 
+    started_ranks = len({rank.placement.rank for rank in state.table.ranks})
+
     def add_history(described: dict[JobProcess, Process], resolver: Resolver) -> None:
         for source, process in described.items():
             children = (other for other in tests.processes if other.identity.parent == source.pid)
             workers = [child for child in children if child.placement.role != "rank"]
             _add_history(process, source, FailureReader(source, workers, resolver), run, failed_at)
             note_abort_request(process, source, ranks)
+            # dbgrun has seen every rank that the command started, so a complete group's others are elsewhere.
+            process.spans_hosts |= source.placement.may_be_part and started_ranks < (process.world_size or 0)
             if (failure := process.failure) and _died_unseen(process, failure, failed_at):
                 _add_last_sighting(source, process, resolver)
                 process.memory = None if failure.prompted else memory_of(source)

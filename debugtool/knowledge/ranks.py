@@ -71,6 +71,8 @@ class Placement(NamedTuple):
     spans_hosts: bool = False
     # Nothing but an argument of its function says that it is a rank.
     is_guessed: bool = False
+    # It has joined a group whose other members may have been started by other commands.
+    may_be_part: bool = False
 
     @property
     def served_rank(self) -> int | None:
@@ -288,7 +290,8 @@ def _placement(identity: Identity, above: Placement | None, claim: _Claim | None
         may_be_part = identity.has_joined and not claim.local_size
         launched = None if claim.size == size or may_be_part else claim.size
         spans_hosts = _spans_hosts(identity, claim, size)
-        return Placement("rank", claim.rank, None, size, launched, spans_hosts, claim.is_guessed and not identity.group)
+        is_guessed = claim.is_guessed and not identity.group
+        return Placement("rank", claim.rank, None, size, launched, spans_hosts, is_guessed, may_be_part)
     if above and above.role in ("rank", "worker"):
         return Placement("worker", worker_of=above.worker_of if above.rank is None else above.rank)
     service = _service_role(identity)

@@ -28,8 +28,8 @@ class Outsider(Struct, frozen=True, omit_defaults=True):
     """Whatever is at the other end of a wait, where that is none of the processes that were captured with it."""
 
     # `file` also stands for a device, and for a named pipe that nobody else has opened yet.
-    # `memory` is shared memory, as that of a named semaphore.
-    through: Literal["lock", "pipe", "socket", "terminal", "file", "memory", "signal"]
+    # `memory` is shared memory, as that of a named semaphore. `process` is the wait for another's end.
+    through: Literal["lock", "pipe", "socket", "terminal", "file", "memory", "signal", "process"]
     # The pid of the process at the other end, if that is on the same host and may be seen.
     pid: int | None = None
     # The name of that process's program.
@@ -70,6 +70,8 @@ class Needs(Struct, frozen=True, omit_defaults=True):
     polls_with_limit: bool = False
     # Its loop only sleeps and prints, and has no way out, so it waits for nothing.
     sleeps_for_ever: bool = False
+    # `polls_with` is an attribute or a container, and no function.
+    polls_a_value: bool = False
 
 
 class Provides(Struct, frozen=True, omit_defaults=True):

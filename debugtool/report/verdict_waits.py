@@ -172,7 +172,8 @@ def outside_wait(actor: Actor) -> str:
     needs, thread = needs_of(actor.thread), actor.thread
     outside = needs.outside
     if outside is None and needs.polls_with:
-        return f"polls with {needs.polls_with}(), whose answer may come from outside the job"
+        polled = f"`{needs.polls_with}`" if needs.polls_a_value else f"with {needs.polls_with}()"
+        return f"polls {polled}, whose answer may come from outside the job"
     if outside is None and needs.polls_files:
         return "polls for a file, which a process outside the job may yet write"
     if outside and outside.through == "file":
@@ -183,6 +184,8 @@ def outside_wait(actor: Actor) -> str:
         return f"waits for {_file_lock(actor)}, which {holds} and may yet release"
     if outside.through == "signal":
         return "waits for a signal, which a process outside the job may yet send"
+    if outside.through == "process":
+        return f"waits for {who or 'a process'}, outside the job, to end"
     if outside.through == "memory":
         if who is None:
             return "waits on shared memory, a semaphore or a message queue, which a process outside the job may yet use"

@@ -40,6 +40,8 @@ class LocalEdges:
             able = [self._actors.of_thread(owner, each) for owner in owners for each in could_act(owner)]
             others = [each for each in able if each not in named]
             return edges_to(named, "inferred" if named[1:] or others else "read") + edges_to(others, "possible")
+        if thread.lock_holder and needs_of(thread).outside:
+            return []
         delegate = self._actors.communicating(actor.process)
         if delegate and delegate.acts_for_main and thread.tid == actor.process.pid and wait.call == "backward":
             return [(delegate, "inferred")]

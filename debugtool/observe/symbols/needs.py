@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, lru_cache
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -26,10 +25,10 @@ from debugtool.observe.capture.hints.signals import awaits_signal
 from debugtool.observe.capture.snapshot import RawThread, Snapshot
 from debugtool.observe.capture.source import source_lines
 from debugtool.observe.capture.variables import awaited_thread, library_frames
-from debugtool.observe.symbols.outsiders import Outsiders
+from debugtool.observe.symbols.outsiders import NativeWatch, Outsiders, watched_by_native_threads
 from debugtool.target.cpython.frames import PythonThread
 from debugtool.target.linux import procfs
-from debugtool.target.linux.descriptors import Channel, End, channels
+from debugtool.target.linux.descriptors import End
 from debugtool.target.linux.open_files import file_lock_holder, file_locks, open_files_of
 from debugtool.target.linux.syscalls import Syscall
 
@@ -80,7 +79,7 @@ def add_needs(process: Process, snapshot: Snapshot, holders: Holders) -> None:
     pythons = {tid: python for tid, raw in raws.items() if (python := snapshot.with_variables(raw))}
     tids = {python.pthread: tid for tid, python in pythons.items()}
     # What takes a look at all threads is done once, since there may be thousands.
-    python_threads, watched = list(pythons.values()), cache(lambda: _watched_by_native_threads(snapshot))
+    python_threads, watched = list(pythons.values()), cache(lambda: watched_by_native_threads(snapshot))
     position_of = cache(lambda frames: position(frames, snapshot.directory, process.started))
     has_hook = cache(lambda frames: any(glue_kind(frame) == HOOK for frame in frames))
     signalling = cache(lambda frames, syscall: _signalling(frames, syscall, process))
@@ -92,9 +91,9 @@ def add_needs(process: Process, snapshot: Snapshot, holders: Holders) -> None:
             awaited = awaited_thread(python, python_threads)
             owner = awaited.pthread if awaited else raw.syscall.owner if raw.syscall else None
             thread.blocked_by = tids.get(owner or 0, thread.blocked_by)
-            needs = _from_the_call(needs, thread, python, process, snapshot, holders.outsiders)
             here = position_of(python.frames)
             thread.loop = thread.loop or here.loop
+            needs = _from_the_call(needs, thread, python, process, snapshot, holders.outsiders)
             needs = replace(needs, retry_line=here.retry[1] if here.retry else None)
         if has_hook(thread.frames):
             needs = replace(needs, outside=None)  # it waits for dbgrun
@@ -116,22 +115,8 @@ def add_needs(process: Process, snapshot: Snapshot, holders: Holders) -> None:
         thread.provides = None if provides == Provides() else provides
 
 
-class _NativeWatch(NamedTuple):
-    """What the threads of a process's native libraries wait on."""
-
-    channels: list[Channel]
-    # One of them also has a timer, as for its next attempt to connect.
-    has_timer: bool
-
-
-def _watched_by_native_threads(snapshot: Snapshot) -> _NativeWatch:
-    natives = [each.syscall for each in snapshot.threads if each.syscall and not snapshot.python_thread(each)]
-    watched = channels(snapshot.pid, [descriptor for syscall in natives for descriptor in syscall.descriptors])
-    return _NativeWatch(watched, any(each.descriptors and each.seconds_left is not None for each in natives))
-
-
 def _with_outsider(
-    needs: Needs, thread: Thread, raw: RawThread, pid: int, watched: Callable[[], _NativeWatch], outsiders: Outsiders
+    needs: Needs, thread: Thread, raw: RawThread, pid: int, watched: Callable[[], NativeWatch], outsiders: Outsiders
 ) -> Needs:
     """Returns `needs` with the party outside the job, for a wait that is not on a pipe or socket of the
     thread's own.
@@ -154,9 +139,7 @@ def _with_outsider(
     call, on_eventfd = call_behind(thread), bool(descriptors) and not needs.channel
     on_condition = thread.syscall == "futex" and (call is None or call.name == CONDITION_VARIABLE)
     if (on_eventfd or on_condition) and not thread.blocked_by and user_frame(thread.frames):
-        may_retry = on_eventfd and watched().has_timer
-        outside = outsiders.behind_library(watched().channels, may_serve=on_eventfd, may_retry=may_retry)
-        return replace(needs, outside=outside)
+        return replace(needs, outside=outsiders.behind_library(watched(), on_eventfd=on_eventfd))
     return needs
 
 
@@ -249,6 +232,9 @@ def _from_the_call(
     if call and call.name == LOCK and thread.blocked_by is None and thread.syscall == "futex":
         return replace(needs, subject=handovers.lock_taken_at(_source(frames[0], process), frames[0].line or 0))
     caller = next((frame for frame in frames if not is_waiting_module(frame.file or "")), None)
+    # A thread that goes round a loop of the user's may be caught in any function that the loop calls.
+    own = (frame for frame in frames if frame.user and _only_waits_at(frame, process))
+    caller = next(own, caller) if thread.loop in ("sleeping", "polling") and thread.motion != "stuck" else caller
     polls = thread.sleep_left is not None and thread.sleep_left < _LONGEST_POLL and not (call and call.retries)
     if not (caller and (caller.user or (polls and user_frame(frames)))):
         return needs
@@ -259,11 +245,16 @@ def _from_the_call(
     if not (caller.user or loop.mentions_deadline):
         thread.loop = "sleeping"
     polled = polled_by(_source(caller, process), loop.first)
-    needs = replace(needs, polls_with=polled.unknown_call, polls_files=polled.has_files)
+    needs = polled.added_to(needs)
     if outsiders and polled.has_items and process.rank is None:
         outside = outsiders.sharing_memory(process.pid) or outsiders.behind_mapped_files(process.pid)
         needs = replace(needs, outside=needs.outside or outside)
     return replace(needs, subject=loop.file, sleeps_for_ever=caller.user and loop.is_endless)
+
+
+def _only_waits_at(frame: Frame, process: Process) -> bool:
+    loop = loop_at(_source(frame, process), frame.line or 0)
+    return loop is not None and loop.kind in ("sleeping", "polling")
 
 
 def _has_variable(variables: dict[str, str], pattern: str) -> bool:

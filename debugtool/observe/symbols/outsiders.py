@@ -4,16 +4,32 @@ import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from debugtool.lazy_regex import lazy_regex
 from debugtool.model import Outsider
+from debugtool.observe.capture.snapshot import Snapshot
 from debugtool.target.linux import procfs
-from debugtool.target.linux.descriptors import Channel, End
+from debugtool.target.linux.descriptors import Channel, End, channels
 from debugtool.target.linux.open_files import OpenFiles, is_shared_between_hosts, open_files_of, shared_mappings_of
 
 _NO_FILE = lazy_regex(r"pipe:|socket:|anon_inode:\[(eventfd|eventpoll|signalfd|pidfd)")
+_PIDFD = lazy_regex(r"anon_inode:\[pidfd|pidfd:")
 _TERMINAL = lazy_regex(r"/dev/(tty|pts/|ptmx|console)")
+
+
+class NativeWatch(NamedTuple):
+    """What the threads of a process's native libraries wait on."""
+
+    channels: list[Channel]
+    # One of them also has a timer, as for its next attempt to connect.
+    has_timer: bool
+
+
+def watched_by_native_threads(snapshot: Snapshot) -> NativeWatch:
+    natives = [each.syscall for each in snapshot.threads if each.syscall and not snapshot.python_thread(each)]
+    watched = channels(snapshot.pid, [descriptor for syscall in natives for descriptor in syscall.descriptors])
+    return NativeWatch(watched, any(each.descriptors and each.seconds_left is not None for each in natives))
 
 
 class Outsiders:
@@ -45,7 +61,9 @@ class Outsiders:
 
         Pipes, sockets and what threads wake each other with are left out.
         """
-        files = open_files_of(pid)
+        files, descriptors = open_files_of(pid), list(descriptors)
+        if awaited := [other for each in descriptors if (other := self._behind_pidfd(pid, each, files.get(each, "")))]:
+            return _outsider("process", awaited)
         path = next((files[each] for each in descriptors if not _NO_FILE.match(files.get(each, "pipe:"))), None)
         if path is None or _TERMINAL.match(path):
             return Outsider("terminal") if path else None
@@ -56,28 +74,35 @@ class Outsiders:
                 return _outsider("pipe", [each for each in pids if each != os.getpid()])
         return Outsider("file")
 
-    def behind_library(self, watched: list[Channel], *, may_serve: bool, may_retry: bool) -> Outsider | None:
+    def _behind_pidfd(self, pid: int, descriptor: int, file: str) -> int | None:
+        """Returns the process that the descriptor stands for, unless that is the job's or the waiter's own child."""
+        with suppress(OSError, KeyError):
+            if _PIDFD.match(file):
+                other = int(procfs.fields(pid, f"fdinfo/{descriptor}")["Pid"])
+                return None if other in self._pids or procfs.stat(other).parent == pid else other
+        return None
+
+    def behind_library(self, watch: NativeWatch, *, on_eventfd: bool) -> Outsider | None:
         """Returns the outsider behind the channels that a process's native threads wait on.
 
-        With `may_serve`, the process may be a server that has no client yet. With `may_retry`, it may be a client whose
-        server is not up yet.
+        A caller that waits `on_eventfd` may be a server that has no client yet, or a client whose server is not up yet.
         """
-        connections = [each for each in watched if each.address or (each.far_end and "socket" in each.far_end.inode)]
-        if not connections and (may_retry or (may_serve and any(each.listens for each in watched))):
-            return Outsider("socket")
-        return self.across(connections)
+        sockets = (each for each in watch.channels if each.address or (each.far_end and "socket" in each.far_end.inode))
+        if connections := list(sockets):
+            return self.across(connections)
+        is_open = watch.has_timer or any(each.listens for each in watch.channels)
+        return Outsider("socket") if on_eventfd and is_open else None
 
     def sharing_memory(self, pid: int, address: int | None = None) -> Outsider | None:
         """Returns an outsider that can write to the process's memory at this address, or anywhere if none is given."""
         writable = (each for each in self._shared_mappings(pid) if "w" in each.permissions)
-        shared = (each for each in writable if address is None or each.start <= address < each.end)
+        shared = [each for each in writable if address is None or each.start <= address < each.end]
         pids = [other for each in shared for other in self._open_files.with_mapping(each) if other != os.getpid()]
-        return _outsider("memory", pids) if pids else None
+        return _outsider("memory", pids) if pids or (address and any(map(_has_a_name, shared))) else None
 
     def behind_mapped_files(self, pid: int) -> Outsider | None:
         """Returns an unknown outsider if the process maps a file that has a name, by which anybody can write to it."""
-        is_named = any(not each.path.endswith(" (deleted)") for each in self._shared_mappings(pid))
-        return Outsider("memory") if is_named else None
+        return Outsider("memory") if any(map(_has_a_name, self._shared_mappings(pid))) else None
 
     def among_lock_holders(self, holders: Collection[int]) -> Outsider | None:
         """Returns the outsider among the holders of a kernel lock.
@@ -96,8 +121,19 @@ class Outsiders:
         return _outsider("lock", pids) if pids or is_shared_between_hosts(pid, os.path.realpath(path)) else None
 
 
+def _has_a_name(mapping: procfs.Mapping) -> bool:
+    """Returns whether another program could open what is mapped. Python's pools give their semaphores random names."""
+    if not mapping.path.startswith("/dev/shm/sem."):
+        return not mapping.path.endswith(" (deleted)")
+    # libc makes a semaphore under a temporary name, which is the one that its mapping shows.
+    with suppress(OSError), os.scandir("/dev/shm") as entries:
+        names = [each.name for each in entries if str(each.inode()) == mapping.file_id[1]]
+        return any(not name.startswith(("sem.mp-", "sem.loky-")) for name in names)
+    return False
+
+
 def _outsider(
-    through: Literal["lock", "pipe", "socket", "memory"], pids: list[int], address: str | None = None
+    through: Literal["lock", "pipe", "socket", "memory", "process"], pids: list[int], address: str | None = None
 ) -> Outsider:
     for pid in pids:
         with suppress(OSError):

@@ -12,7 +12,7 @@ from debugtool.knowledge.frameworks.python import POLLING, PROMPT
 from debugtool.knowledge.glue import user_lines
 from debugtool.knowledge.loops import loop_at
 from debugtool.knowledge.tasks import needs_of_task, thread_of
-from debugtool.model import Frame, Frames, Needs, Process, Provides, Task, Wait
+from debugtool.model import Frame, Frames, Needs, Outsider, Process, Provides, Task, Wait
 from debugtool.model.graph import Graph, Known
 from debugtool.observe.capture.hints import awaits, heartbeats
 from debugtool.observe.capture.hints.modules import UserModules
@@ -22,6 +22,7 @@ from debugtool.observe.capture.source import python_frame, source_lines
 from debugtool.observe.capture.tasks.records import NOBODY, RawTask, RawTasks
 from debugtool.observe.merge import fold_recursion
 from debugtool.observe.symbols.needs import Holders
+from debugtool.observe.symbols.outsiders import watched_by_native_threads
 from debugtool.target.cpython.frames import PythonFrame
 from debugtool.target.linux.syscalls import Syscall
 
@@ -56,6 +57,7 @@ class TaskDescriber:
         pairs = ((snapshot.python_thread(raw), raw.tid) for raw in snapshot.threads)
         self._tids = {python.pthread: tid for python, tid in pairs if python}
         self._frame = cache(self._uncached_frame)
+        self._native_watch = cache(lambda: watched_by_native_threads(snapshot))
 
     def add(self, found: RawTasks) -> None:
         process = self._process
@@ -115,6 +117,7 @@ class TaskDescriber:
         processes = sorted({pid for raw in group for pid in self._needs_of(raw).processes})[:_MOST_PROCESSES]
         needs = replace(self._needs_of(first), processes=tuple(processes), subject=first.subject)
         needs = replace(needs, timed=any(raw.timed for raw in group))
+        needs = replace(needs, outside=needs.outside or self._outsider_without_channel(first, task))
         if first.descriptor == (0, False) and not processes:
             task.awaits = Wait("input", PROMPT)
         task.needs = None if needs == Needs() else needs
@@ -123,6 +126,15 @@ class TaskDescriber:
             task.is_moving |= min(times) > self._since and not (runner and runner.motion == "stuck")
             task.still = round(max(self._snapshot.tasks.time - min(times), 0), 1) if self._snapshot.tasks else None
         return task
+
+    def _outsider_without_channel(self, raw: RawTask, task: Task) -> Outsider | None:
+        """Returns the outsider behind a task's named pipe or device, or behind the library whose future it awaits."""
+        outsiders = self._holders.outsiders
+        if outsiders is None or raw.channel or task.tid is None:
+            return None
+        if raw.descriptor:
+            return outsiders.behind_files(self._process.pid, task.tid, raw.descriptor[:1])
+        return outsiders.behind_library(self._native_watch(), on_eventfd=True) if task.through_library else None
 
     def _uncached_frame(self, place: PythonFrame) -> Frame:
         return python_frame(place, self._snapshot.directory, self._process.started)
@@ -150,7 +162,7 @@ class TaskDescriber:
 def _with_what_it_polls(task: Task, source: str, line: int) -> Needs | None:
     loop = loop_at(source, line)
     polled = polled_by(source, loop.first if loop else line)
-    needs = replace(needs_of_task(task), polls_with=polled.unknown_call, polls_files=polled.has_files)
+    needs = polled.added_to(needs_of_task(task))
     return None if needs == Needs() else needs
 
 

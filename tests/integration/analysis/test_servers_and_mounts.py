@@ -98,6 +98,7 @@ def test_server_on_the_same_host_is_named_with_what_it_does(work, mode, words):
     def fault(server, port):
         if mode == "stopped":
             server.send_signal(signal.SIGSTOP)
+            os.waitid(os.P_PID, server.pid, os.WSTOPPED)
 
     verdict, pid, port = ask_server(work, server_mode=mode, fault=fault)
     assert f"(pid {pid}) at 127.0.0.1:{port}, which {words}" in verdict["summary"]

@@ -13,7 +13,7 @@ import termios
 
 import psutil
 import pytest
-from harness import DBGRUN, PATIENCE, mpirun, read_until, wait_until
+from harness import DBGRUN, PATIENCE, free_port, mpirun, read_until, wait_until
 from hung_jobs import MPI
 from thread_jobs import HEARTBEAT, KILL_HANGS, hang, job, says
 
@@ -45,8 +45,9 @@ def ends_well(work, process):
         "while True:\n    text = open('state').read()\n    if text == 'go':\n        break\n    time.sleep(0.1)",
         "import asyncio\nasync def main():\n    while not os.path.exists('step1.pt'):\n"
         "        await asyncio.sleep(0.01)\nasyncio.run(main())",
+        "while not os.path.exists('step1.pt'):\n    pass",
     ],
-    ids=["exists", "glob", "contents", "task"],
+    ids=["exists", "glob", "contents", "task", "no sleep"],
 )
 def test_loop_that_polls_for_another_jobs_file_is_not_ended(work, loop):
     (work.folder / "state").write_text("wait")
@@ -224,8 +225,8 @@ def test_wait_on_memory_that_is_shared_with_an_outsider_is_not_ended(work, sourc
 @pytest.mark.parametrize("access", ["ACCESS_READ", "ACCESS_WRITE"])
 def test_loop_that_polls_a_mapped_file_which_nobody_else_has_opened_yet_is_not_ended(work, access):
     (work.folder / "flag").write_text("0")
-    head = f"import mmap\nflag = mmap.mmap(os.open('flag', os.O_RDWR), 1, access=mmap.{access})\n"
-    process = start(work, f"{head}while flag[0] != ord('1'): time.sleep(0.1)")
+    head = "import mmap\ndef wait_for(flag):\n    while flag[0] != ord('1'): time.sleep(0.1)\n"
+    process = start(work, f"{head}wait_for(mmap.mmap(os.open('flag', os.O_RDWR), 1, access=mmap.{access}))")
     assert "waits on shared memory" in reported_without_proof(process)
     with open(work.folder / "flag", "r+") as file:
         file.write("1")
@@ -248,15 +249,100 @@ def test_wait_for_a_message_queue_is_not_ended(work):
         libc.msgctl(queue, 0, None)
 
 
-def test_native_client_whose_server_is_not_up_yet_is_not_ended(work):
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import zmq\n(feed := zmq.Context().socket(zmq.PULL)).connect('{}')\nfeed.recv()",
+        "import asyncio, zmq.asyncio\n(feed := zmq.asyncio.Context().socket(zmq.PULL)).connect('{}')\n"
+        "async def main(): await feed.recv()\nasyncio.run(main())",
+    ],
+    ids=["thread", "task"],
+)
+def test_native_client_whose_server_is_not_up_yet_is_not_ended(work, source):
     import zmq
 
     address = f"ipc://@dbgrun-test-feed-{os.getpid()}"
-    process = start(work, f"import zmq\nfeed = zmq.Context().socket(zmq.PULL)\nfeed.connect('{address}')\nfeed.recv()")
+    process = start(work, source.format(address))
     assert "may be waiting for a peer" in reported_without_proof(process)
     with zmq.Context() as context, context.socket(zmq.PUSH) as feed:
         feed.bind(address)
         feed.send(b"batch")
+    ends_well(work, process)
+
+
+def test_task_that_reads_a_named_pipe_is_not_ended(work):
+    os.mkfifo(work.folder / "feed")
+    process = start(work, """
+        import asyncio
+        async def main():
+            reader, loop = asyncio.StreamReader(), asyncio.get_running_loop()
+            await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), open("feed"))
+            await reader.read()
+        asyncio.run(main())
+    """)  # fmt: skip
+    with open(work.folder / "feed", "w"):
+        assert "a named pipe" in reported_without_proof(process)
+    ends_well(work, process)
+
+
+def test_wait_for_the_end_of_an_outsider_is_not_ended(work):
+    outsider = work.start("cat")
+    process = start(work, f"import select\nselect.select([os.pidfd_open({outsider.pid})], [], [])")
+    assert f"waits for cat (pid {outsider.pid}), outside the job, to end" in reported_without_proof(process)
+    work.finish(outsider)
+    ends_well(work, process)
+
+
+def test_wait_for_a_named_semaphore_that_nobody_else_has_opened_yet_is_not_ended(work):
+    libc, name = ctypes.CDLL(None), b"/dbgrun-test-%d" % os.getpid()
+    libc.sem_open.restype = ctypes.c_void_p
+    process = start(work, f"""
+        import ctypes
+        libc = ctypes.CDLL(None)
+        libc.sem_open.restype = ctypes.c_void_p
+        libc.sem_wait(ctypes.c_void_p(libc.sem_open({name}, os.O_CREAT, 0o600, 0)))
+    """)  # fmt: skip
+    try:
+        assert "a semaphore" in reported_without_proof(process)
+        libc.sem_post(ctypes.c_void_p(libc.sem_open(name, 0)))
+    finally:
+        libc.sem_unlink(name)
+    ends_well(work, process)
+
+
+def test_outsiders_file_lock_that_an_executor_wants_is_no_deadlock(work):
+    source = "import asyncio, fcntl\nasync def main(): await asyncio.to_thread(fcntl.flock, open('x.lock'), 2)\n"
+    with open(work.folder / "x.lock", "w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        process = start(work, f"{source}asyncio.run(main())")
+        assert "deadlock" not in reported_without_proof(process)
+    ends_well(work, process)
+
+
+@pytest.mark.slow
+def test_rank_that_waits_for_one_which_another_command_has_started_is_not_ended(work):
+    work.write(f"""
+        import sys, torch.distributed as dist
+        dist.init_process_group("gloo", "tcp://127.0.0.1:{free_port()}", rank=int(sys.argv[1]), world_size=2)
+        print("joined")
+        sys.stdin.read()
+        dist.barrier()
+    """)  # fmt: skip
+    other = work.start("python", "job.py", 1)
+    options = "--hang-after", "5", "--on-hang", "kill"
+    process = work.start(DBGRUN, *options, "python", "job.py", 0, stdin=subprocess.DEVNULL)
+    assert "not running any more" not in read_until(process.stderr, "a busy rank that dbgrun does not see")
+    assert work.finish(other).status == work.finish(process).status == 0
+
+
+@pytest.mark.slow
+def test_client_of_another_jobs_store_is_not_ended(work):
+    from torch.distributed import TCPStore
+
+    store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    process = start(work, f"import torch\ntorch.distributed.TCPStore('127.0.0.1', {store.port}).get('plan')")
+    assert OWN_PID in reported_without_proof(process)
+    store.set("plan", "ready")
     ends_well(work, process)
 
 

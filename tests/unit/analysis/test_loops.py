@@ -64,4 +64,23 @@ def test_loop_whose_condition_does_the_work_is_not_taken_for_one_that_only_polls
     ],
 )
 def test_loop_that_polls_files_is_told_from_one_that_polls_flags(condition, has_files):
-    assert polled_by(f"while not {condition}:\n time.sleep(1)", 1) == (None, has_files)
+    assert polled_by(f"while not {condition}:\n time.sleep(1)", 1)[:2] == (None, has_files)
+
+
+@pytest.mark.parametrize(
+    ("before", "condition", "unknown"),
+    [
+        ("run = api.run()", "run.state != 'finished'", "run.state"),
+        ("jobs = rq.Queue()", "len(jobs)", "jobs"),
+        ("cache = Cache()", "'key' not in cache", "cache"),
+        ("flags = numpy.memmap('flags')", "not flags[0]", "flags"),
+        ("class Job:\n @property\n def done(self): return server.ask()", "not job.done", "server.ask"),
+        ("class Job:\n def stop(self): self.done = True", "not job.done", None),
+        ("results = {}", "'key' not in results and len(results) < 3", None),
+        ("items = collections.deque()", "not len(items)", None),
+        ("flag = mp.Value('i')", "flag.value != State.READY", None),
+        ("", "not os.path.exists(args.path)", None),
+    ],
+)
+def test_attribute_or_container_that_may_run_a_librarys_code_is_no_plain_flag(before, condition, unknown):
+    assert polled_by(f"while {condition}: time.sleep(args.interval)\n{before}", 1).unknown_call == unknown
