@@ -24,7 +24,6 @@ _DEADLINE = lazy_regex(r"(?i)time_?d?_?out|deadline|expir|max_")
 _COLLECTIVE = lazy_regex(
     r"(?i)all_?(reduce|gather|to_?all)\w*|reduce_scatter\w*|barrier|bcast|broadcast(_object_list)?"
 )
-_ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 
 
 class LoopSpan(NamedTuple):
@@ -217,10 +216,7 @@ def _runs_out(test: ast.expr, statements: list[ast.stmt]) -> bool:
 
 
 def _compares_clock(code: ast.AST) -> bool:
-    return any(
-        isinstance(node, ast.Compare) and isinstance(node.ops[0], _ORDERINGS) and _called(node) & CLOCKS
-        for node in ast.walk(code)
-    )
+    return any(isinstance(node, ast.Compare) and _called(node) & CLOCKS for node in ast.walk(code))
 
 
 def _only_waits(statement: ast.stmt, tested: set[str]) -> bool:

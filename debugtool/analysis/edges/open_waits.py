@@ -8,7 +8,7 @@ from typing import NamedTuple
 from debugtool.diagnosis.actors import Actor, Actors, Edge, edges_to
 from debugtool.knowledge.family import is_bookkeeper, is_copy
 from debugtool.knowledge.frameworks.facts import TEST_RUNNER, BlockingCall
-from debugtool.knowledge.frameworks.python import CHILD, EVENT_LOOP, FUTURE, LOCK, RECEIVES, SENDS
+from debugtool.knowledge.frameworks.python import CHILD, EVENT_LOOP, FUTURE, LOCK, MUTEX, RECEIVES, SENDS
 from debugtool.knowledge.glue import glue_kind, user_frame, user_lines
 from debugtool.knowledge.tasks import runs_own_tasks
 from debugtool.knowledge.threads import (
@@ -74,7 +74,15 @@ class OpenWait:
         live = self._far_end() or self._likeliest()
         is_read = any(known == "read" for _, known in live)
         ended = () if is_read else self._dead(is_served=bool(live))
-        return live + edges_to(ended, "guessed" if self._wait.kind == "poll" else "inferred") + self._possible()
+        found = live + edges_to(ended, "guessed" if self._wait.kind == "poll" else "inferred")
+        return (found or self._to(self._readers_of_the_outside(), "possible")) + self._possible()
+
+    def _readers_of_the_outside(self) -> list[_Candidate]:
+        """Returns the threads in which a client library awaits its server, and may then call back or set a Future."""
+        if self._wait.kind in ("io", "sleep") or self._call.name in (LOCK, MUTEX):
+            return []
+        readers = (each for each in self._siblings if needs_of(each.thread).channel == "reads")
+        return [each for each in readers if needs_of(each.thread).outside]
 
     def _to(self, candidates: list[_Candidate], known: Known) -> list[Edge]:
         return edges_to((self._actors.of_thread(*candidate) for candidate in candidates), known)

@@ -270,6 +270,33 @@ def test_native_client_whose_server_is_not_up_yet_is_not_ended(work, source):
     ends_well(work, process)
 
 
+CLIENT_LIBRARY = """
+    import socket, threading
+    def ask(address, on_answer):
+        connection = socket.create_connection(address)
+        threading.Thread(target=lambda: on_answer(connection.recv(1)), daemon=True).start()
+"""
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "client.ask(address, (future := cf.Future()).set_result)\nfuture.result()",
+        "client.ask(address, (answers := []).append)\nwhile not answers: time.sleep(0.1)",
+    ],
+    ids=["future", "flag"],
+)
+def test_wait_for_a_client_librarys_callback_is_not_ended(work, source):
+    (work.folder / "site-packages").mkdir()
+    work.write(CLIENT_LIBRARY, "site-packages/client.py")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        head = f"sys.path.append('site-packages')\nimport client\naddress = {server.getsockname()}\n"
+        process = start(work, head + source)
+        assert OWN_PID in reported_without_proof(process)
+        server.accept()[0].close()
+    ends_well(work, process)
+
+
 def test_task_that_reads_a_named_pipe_is_not_ended(work):
     os.mkfifo(work.folder / "feed")
     process = start(work, """

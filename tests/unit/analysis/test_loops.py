@@ -84,3 +84,19 @@ def test_loop_that_polls_files_is_told_from_one_that_polls_flags(condition, has_
 )
 def test_attribute_or_container_that_may_run_a_librarys_code_is_no_plain_flag(before, condition, unknown):
     assert polled_by(f"while {condition}: time.sleep(args.interval)\n{before}", 1).unknown_call == unknown
+
+
+@pytest.mark.parametrize(
+    ("statement", "has_files"),
+    [
+        ("with open('state') as file: done = json.load(file)", True),
+        ("done = os.path.islink('latest')", True),
+        ("with open('log', 'a') as file: file.write('waiting')", False),
+    ],
+)
+def test_loop_that_reads_a_file_polls_it_and_one_that_writes_a_log_does_not(statement, has_files):
+    assert polled_by(f"while not done:\n {statement}\n time.sleep(1)", 1)[:2] == (None, has_files)
+
+
+def test_loop_that_waits_for_a_time_of_day_comes_to_an_end():
+    assert loop_at("while int(time.time()) % 60 != 0:\n time.sleep(0.1)", 2).kind == "bounded"

@@ -12,7 +12,7 @@ from debugtool.model import Needs
 from debugtool.observe.capture.hints.syntax import name_of
 
 _ON_FILES = {"is_file", "isfile", "is_dir", "isdir", "getsize", "getmtime", "stat", "listdir", "iterdir", "glob"}
-_ON_FILES |= {"read_text", "read_bytes"}
+_ON_FILES |= {"read_text", "read_bytes", "rglob", "lexists", "islink", "ismount", "samefile", "realpath", "getctime"}
 # Functions and methods that look at nothing but the process's own state, its children, its peers and local files.
 _LOCAL = {
     *dir(builtins),
@@ -62,7 +62,7 @@ def polled_by(source: str, first_line: int) -> Polled:
             name = text.rpartition(".")[2]
             own = functions.get(name, []) if text in (name, f"self.{name}") else []
             reached += (function for function in own if function not in reached)
-            has_files |= name in _ON_FILES or name == "exists" or (opens and name in _READS)
+            has_files |= name in _ON_FILES or name == "exists" or (name == "open" and not _opens_to_write(call))
             is_known = own or _is_local(call, text, name) or (opens and name in _READS)
             if not is_known or any(map(lasting_stores, own)):
                 return Polled(name if "(" in text or "[" in text else text, has_files)
@@ -81,6 +81,11 @@ def _calls_in(code: ast.AST) -> Iterator[ast.Call]:
     if not (isinstance(code, ast.Call) and ast.unparse(code.func) == "print"):
         for child in ast.iter_child_nodes(code):
             yield from _calls_in(child)
+
+
+def _opens_to_write(call: ast.Call) -> bool:
+    arguments = [*call.args, *(keyword.value for keyword in call.keywords if keyword.arg == "mode")]
+    return any(isinstance(each, ast.Constant) and each.value in ("w", "a", "wb", "ab") for each in arguments)
 
 
 def _values_tested_in(code: ast.AST) -> Iterator[ast.Attribute | ast.Name]:
