@@ -175,7 +175,7 @@ def _claims_of(children: list[Identity], parent: Identity | None) -> dict[int, _
     claims = {}
     for child in children:
         claim = claim_in(child.variables, inherited)
-        is_copy = child.forked or child.multiprocessing
+        is_copy = (child.forked or child.multiprocessing) and not (parent and _are_peers(child, parent))
         if is_copy and parent and (parent.group or (claim and parent_claim and claim.rank == parent_claim.rank)):
             continue
         if child.group and child.group[0] is not None:
@@ -197,6 +197,13 @@ def _claims_of(children: list[Identity], parent: Identity | None) -> dict[int, _
         if twin and claim_in(twin.variables, {}) == parent_claim:
             claims[twin.pid] = parent_claim
     return claims | _last_to_join(children, claims)
+
+
+def _are_peers(first: Identity, second: Identity) -> bool:
+    """Returns whether two processes have different ranks in one group, as where rank 0 has started the others."""
+    if first.group is None or second.group is None or first.group[0] in (None, second.group[0]):
+        return False
+    return first.group[1] == second.group[1] and master_of(first, "") == master_of(second, "")
 
 
 def _last_to_join(children: list[Identity], claims: dict[int, _Claim]) -> dict[int, _Claim]:

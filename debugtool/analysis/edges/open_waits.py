@@ -24,7 +24,7 @@ from debugtool.knowledge.threads import (
     runs_python,
 )
 from debugtool.knowledge.waits import call_behind, calls_served, communicates, is_idle, is_waiting_module
-from debugtool.model import Process, Thread, Wait
+from debugtool.model import Outsider, Process, Thread, Wait
 from debugtool.model.graph import Known
 
 # A death counts for a wait that began up to this many seconds after it, as a task can be handed out late.
@@ -57,6 +57,8 @@ class OpenWait:
             or (wait.kind == "sleep" and keeps_alive and not self._needs.retry_line)
         )
         self._is_on_a_channel = self._needs.channel is not None and not self._is_parked
+        # A native client keeps trying to connect, also to a server of the job's own that has died.
+        self._lacks_its_peer = self._needs.outside == Outsider("socket") and not self._needs.channel
 
     def edges(self) -> list[Edge]:
         # Without a stack, nothing rules out that a process is about to end the wait.
@@ -101,7 +103,8 @@ class OpenWait:
     def _relatives(self) -> list[Process]:
         """The other processes, live or dead, that are within the scope of the waiter's call."""
         process, family, scope = self._process, self._actors.family, self._call.scope
-        if scope == "threads" and not (self._is_parked or self._wait.call == CHILD or self._wait.kind == "poll"):
+        is_open = self._is_parked or self._lacks_its_peer or self._wait.call == CHILD or self._wait.kind == "poll"
+        if scope == "threads" and not is_open:
             return []
         parent = family.parent(process) if scope == "family" and is_copy(process) else None
         relatives = [parent, *family.descendants(parent)] if parent else family.descendants(process)
@@ -202,7 +205,8 @@ class OpenWait:
         `is_served` says that somebody who is alive could end the wait too, so only a death at about its start counts.
         """
         process, actors = self._process, self._actors
-        if self._wait.kind in ("sleep", "io") and not (self._holders or self._call.name == EVENT_LOOP):
+        has_a_far_end = self._holders or self._lacks_its_peer or self._call.name == EVENT_LOOP
+        if self._wait.kind in ("sleep", "io") and not has_a_far_end:
             return
         # Samples are far apart in a long wait, so it may have begun well before it was first seen.
         since = (process.captured or 0) - 1.25 * (self._thread.still or 0) - _SHORTLY_BEFORE

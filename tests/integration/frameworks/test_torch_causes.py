@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from harness import CACHE, torchrun
+from harness import CACHE, free_port, torchrun
 from torch_jobs import KILL_HANGS, newest_torch
 
 
@@ -58,6 +58,22 @@ def test_error_that_no_wrapper_has_caused_is_left_as_it_is(work, python, scene):
 def test_parameter_that_differs_between_ranks_is_named(work, python):
     result = work.dbgrun(*torchrun(2, work.copy("late_errors.py"), "builds_different_models"))
     assert "that parameter is 1.weight" in told(result)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_child_that_joins_its_parents_group_is_a_rank_and_no_worker(work, method):
+    source = f"""
+        import multiprocessing, threading, torch.distributed as dist
+        def train(number):
+            dist.init_process_group("gloo", "tcp://127.0.0.1:{free_port()}", rank=number, world_size=2)
+            threading.Event().wait() if number else dist.barrier()
+        if __name__ == "__main__":
+            multiprocessing.get_context("{method}").Process(target=train, args=[1]).start()
+            train(0)
+    """
+    result = work.dbgrun(*KILL_HANGS, "python", work.write(source))
+    assert result.verdict["ranks"] == [1] and "rank 0 waits for it in barrier" in told(result)
 
 
 LEAVES_ITS_GROUP = """

@@ -270,6 +270,20 @@ def test_native_client_whose_server_is_not_up_yet_is_not_ended(work, source):
     ends_well(work, process)
 
 
+def test_native_client_whose_server_was_a_child_that_died_is_told_of_that(work):
+    process = start(work, """
+        import zmq
+        def serve():
+            (server := zmq.Context().socket(zmq.REP)).bind("ipc://server")
+            raise KeyError(server.recv())
+        mp.Process(target=serve).start()
+        (client := zmq.Context().socket(zmq.REQ)).connect("ipc://server")
+        client.send(b"reset")
+        client.recv()
+    """)  # fmt: skip
+    assert "which died before that: KeyError: b'reset'" in reported_without_proof(process)
+
+
 CLIENT_LIBRARY = """
     import socket, threading
     def ask(address, on_answer):

@@ -58,6 +58,24 @@ def test_launcher_that_carries_a_rank_itself():
     assert roles(*family) == [("launcher", None), ("rank", 0), ("rank", 1)]
 
 
+@pytest.mark.parametrize(
+    ("group", "master", "role"),
+    [
+        ((1, 2), "host:1", "rank"),
+        ((0, 2), "host:1", "worker"),
+        ((1, 2), "host:2", "worker"),
+        ((1, 4), "host:1", "worker"),
+    ],
+    ids=["another rank", "inherited", "another address", "another size"],
+)
+def test_forked_child_of_a_rank_is_a_rank_only_if_it_has_another_in_the_same_group(group, master, role):
+    parent = process(1, None, group=(0, 2), master="host:1")
+    assert roles(parent, process(2, 1, forked=True, group=group, master=master)) == [
+        ("rank", 0),
+        (role, 1 if role == "rank" else None),
+    ]
+
+
 def test_lightnings_parent_is_rank_0():
     parent = process(1, None, "LOCAL_RANK=0 NODE_RANK=0 WORLD_SIZE=2")
     child = process(2, 1, "LOCAL_RANK=1 NODE_RANK=0 WORLD_SIZE=2")

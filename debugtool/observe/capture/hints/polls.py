@@ -30,7 +30,8 @@ _READS = {"read", "readline", "readlines"}
 _LOCAL_MODULES = ("os.path.", "path.", "osp.", "math.", "json.")
 # Of a shared value, a child and a queue.
 _PLAIN_ATTRIBUTES = {"value", "exitcode", "returncode", "unfinished_tasks"}
-_PLAIN_CONTAINERS = {*dir(builtins), "deque", "defaultdict", "Counter", "OrderedDict", "zeros", "Array"}
+_PLAIN_CONTAINERS = {*dir(builtins), "deque", "defaultdict", "Counter", "OrderedDict", "Array"}
+_PLAIN_CONTAINERS |= {"zeros", "ones", "tensor", "array", "share_memory_"}
 
 
 class Polled(NamedTuple):
