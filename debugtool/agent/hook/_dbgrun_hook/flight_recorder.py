@@ -38,6 +38,7 @@ _NATIVE_DUMP_BY_BACKEND = "_ZN4c10d18dump_fr_trace_jsonEbbRKNSt7__cxx1112basic_s
 _WORDS_OF_DUMP = 4
 _MOST_FRAMES = 64
 # Of the entries that are over, only the newest keep their frames.
+_LONGEST_START = 2.0
 _RECENT_ENTRIES = 256
 
 
@@ -144,12 +145,13 @@ def _native_dump(library: str, names: tuple[str, ...]) -> list[int]:
     return []
 
 
-def _way_to_wait(connection: Any) -> Callable[[], bytes]:
+def _way_to_wait(connection: Any, before_waiting: Callable[[], None]) -> Callable[[], bytes]:
     """Returns a function that waits for dbgrun's next request.
 
     The recorder library, if loaded, answers `!` itself, and only other requests come back to Python.
     """
     if not link.has_recorder or _release() not in _NATIVE_DUMPS_TESTED_WITH:
+        before_waiting()
         return lambda: connection.recv(1)
     import ctypes
 
@@ -164,6 +166,7 @@ def _way_to_wait(connection: Any) -> Callable[[], bytes]:
         names = [String(name, len(name)) for name in map(str.encode, _backends() if by_backend else ())]
         words = unnamed + [word for name in names for word in (*by_backend, 0, ctypes.addressof(name))]
         dumps = (ctypes.c_size_t * len(words))(*words)
+        before_waiting()
         return bytes([serve(connection.fileno(), dumps, ctypes.c_size_t(len(words) // _WORDS_OF_DUMP))]).strip(b"\0")
 
     return wait
@@ -177,18 +180,28 @@ def _answer(request: bytes) -> bytes:
     return b"".join(len(dump).to_bytes(8, sys.byteorder) + dump for dump in [*dumps, b""])
 
 
-def serve() -> None:
-    """The recorder can be read only from inside, and the main thread may never run Python again."""
+def start_serving() -> None:
+    """The recorder can be read only from inside, and the main thread may never run Python again.
+
+    It may not even give up the GIL again, which the new thread needs in order to reach its wait.
+    """
+    starting = _thread.allocate_lock()
+    starting.acquire()
+    _thread.start_new_thread(_serve, (lambda: starting.release() if starting.locked() else None,))
+    starting.acquire(timeout=_LONGEST_START)
+
+
+def _serve(let_caller_go: Callable[[], None]) -> None:
     try:
         _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
         connection = link.connect()
         try:
             connection.settimeout(None)
-            next_request = _way_to_wait(connection)
+            next_request = _way_to_wait(connection, let_caller_go)
             link.send(connection, {"event": "recorder", "tid": _thread.get_native_id()})
             while request := next_request():
                 connection.sendall(_answer(request), _socket.MSG_NOSIGNAL)
         finally:
             connection.close()
     except Exception:
-        pass  # the report goes without the recorder
+        let_caller_go()  # the report goes without the recorder

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import sys
 from posix import getpid
 
@@ -40,7 +39,7 @@ def watch(c10d: Any) -> None:
         # Under gevent a new "thread" would be a greenlet, and its blocking read would stop the process.
         if _served_pid != getpid() and "gevent.monkey" not in sys.modules:
             _served_pid = getpid()
-            _thread.start_new_thread(flight_recorder.serve, ())
+            flight_recorder.start_serving()
         link.mention("members", name=None, ranks=[], timeout=_timeout_in(caller))
 
     def on_naming_a_group(caller: Any, ranks: Any, use_hashed_name: bool) -> None:
