@@ -194,7 +194,7 @@ def test_torchs_private_functions_are_called_only_in_versions_that_were_tested(w
         sys.modules["torch"] = types.SimpleNamespace(__version__=sys.argv[1])
         hook = __import__("_dbgrun_hook.flight_recorder", fromlist=["serve"])
         hook._native_dump = lambda library, names: print("looked up") or []
-        hook._way_to_wait(None)
+        hook._way_to_wait(None, lambda: None)
     """
     outputs = [work.run(DBGRUN, "python", work.write(source), each).stdout for each in ("2.13.0+cpu", "2.99.0")]
     assert "looked up" in outputs[0] and outputs[1] == ""
