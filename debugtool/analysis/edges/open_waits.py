@@ -58,7 +58,8 @@ class OpenWait:
         )
         self._is_on_a_channel = self._needs.channel is not None and not self._is_parked
         # A native client keeps trying to connect, also to a server of the job's own that has died.
-        self._lacks_its_peer = self._needs.outside == Outsider("socket") and not self._needs.channel
+        is_in_library = not self._needs.channel and thread.syscall != "connect"
+        self._lacks_its_peer = is_in_library and self._needs.outside == Outsider("socket")
 
     def edges(self) -> list[Edge]:
         # Without a stack, nothing rules out that a process is about to end the wait.

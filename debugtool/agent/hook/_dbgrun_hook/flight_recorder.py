@@ -38,8 +38,9 @@ _NATIVE_DUMP_BY_BACKEND = "_ZN4c10d18dump_fr_trace_jsonEbbRKNSt7__cxx1112basic_s
 _WORDS_OF_DUMP = 4
 _MOST_FRAMES = 64
 # Of the entries that are over, only the newest keep their frames.
-_LONGEST_START = 2.0
 _RECENT_ENTRIES = 256
+# For how many seconds a rank waits for the thread that serves the dumps.
+_LONGEST_START = 2.0
 
 
 def _release() -> tuple[int, ...]:
